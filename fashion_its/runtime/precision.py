@@ -1,0 +1,62 @@
+"""The one matrix product: operands in a chosen type, always accumulated in float32."""
+
+import functools
+
+import jax
+import jax.numpy as jnp
+from jax.typing import DTypeLike
+from jaxtyping import Array, Float
+
+from fashion_its.errors import InputError
+
+
+def compute_dtype(precision: str = "auto") -> jnp.dtype:
+    """The operands' type. `auto` is bfloat16 wherever the hardware multiplies it natively."""
+    if precision == "auto":
+        from numpy._core._multiarray_umath import __cpu_features__ as cpu_has
+
+        native = jax.default_backend() != "cpu" or cpu_has.get("AVX512BF16", False)
+        precision = "bfloat16" if native else "float32"
+    if precision not in ("bfloat16", "float32"):
+        raise InputError(f"precision is {precision!r}; use auto, bfloat16 or float32.")
+    return jnp.dtype(precision)
+
+
+def dot(subscripts: str, a: Array, b: Array, dtype: DTypeLike) -> Array:
+    """An einsum with `dtype` operands. Float32 means float32, which accelerators would round."""
+    return jnp.einsum(
+        subscripts,
+        a.astype(dtype),
+        b.astype(dtype),
+        precision="highest" if jnp.dtype(dtype) != jnp.bfloat16 else None,
+        preferred_element_type=jnp.promote_types(dtype, jnp.float32),
+    )
+
+
+def matmul(
+    x: Float[Array, "*rows inputs"], w: Float[Array, "inputs outputs"], dtype: DTypeLike
+) -> Float[Array, "*rows outputs"]:
+    """x @ w, whose two backward products use `dtype` operands too."""
+    wide = jnp.promote_types(dtype, jnp.float32)
+    rows = x.reshape(-1, x.shape[-1]).astype(wide)
+    return _matmul(rows, w.astype(wide), jnp.dtype(dtype)).reshape(*x.shape[:-1], w.shape[1])
+
+
+@functools.partial(jax.custom_vjp, nondiff_argnums=(2,))
+def _matmul(x: Array, w: Array, dtype: jnp.dtype) -> Array:
+    return dot("ri,io->ro", x, w, dtype)
+
+
+def _forward(x: Array, w: Array, dtype: jnp.dtype) -> tuple[Array, tuple[Array, Array]]:
+    x, w = x.astype(dtype), w.astype(dtype)
+    return dot("ri,io->ro", x, w, dtype), (x, w)
+
+
+def _backward(dtype: jnp.dtype, saved: tuple[Array, Array], g: Array) -> tuple[Array, Array]:
+    x, w = saved
+    # XLA's fast CPU kernels take no transposed left operand, and it would fold the transpose in.
+    transposed = jax.lax.optimization_barrier(x.T) if jax.default_backend() == "cpu" else x.T
+    return dot("ro,io->ri", g, w, dtype), dot("ir,ro->io", transposed, g, dtype)
+
+
+_matmul.defvjp(_forward, _backward)
