@@ -1,0 +1,51 @@
+"""What the reader takes and what it gives."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+import polars as pl
+
+if TYPE_CHECKING:
+    import numpy as np
+    from jaxtyping import Float
+
+SCHEMA = pl.Schema(
+    {
+        "owner": pl.String(),
+        "post_id": pl.String(),
+        "time": pl.Datetime("us"),  # UTC
+        "title": pl.String(),
+        "hashtags": pl.List(pl.String),  # without '#'
+        "image": pl.String(),  # an absolute path
+        "feature_row": pl.Int64(),  # a row of Posts.image_features
+        "vertical": pl.String(),
+        "split": pl.String(),
+        "held_out": pl.Boolean(),  # in the brand release's testing/posts.csv
+        "row": pl.Int64(),  # where a user would look for the post in its file
+    }
+)
+
+
+@dataclass(frozen=True)
+class TableOptions:
+    """What a file cannot say about itself. Each field is a `--config.table.<field>` flag."""
+
+    columns: str = ""  # our name = yours: "owner=author,title=body"
+    encoding: str = ""  # of a text file that is neither UTF-8 nor marked by a BOM
+    date_order: str = ""  # "dmy" or "mdy"
+    sheet: str = ""  # of a workbook
+    photos: str = ""  # the folder that photos are looked for in
+    latest_posts: int = 0  # keep this many posts of each owner; 0 keeps all
+    max_fans: int = 0  # leave out owners with more fans; 0 keeps all
+
+
+@dataclass(frozen=True)
+class Posts:
+    """Validated posts: each owner's rows are adjacent and oldest first."""
+
+    table: pl.DataFrame  # has SCHEMA
+    image_features: Float[np.ndarray, "rows width"] | None  # memory-mapped when large
+    left_out: dict[str, int]  # reason -> posts
+    source: str  # for messages
