@@ -1,0 +1,19 @@
+"""Photos to features. Importing this package imports no network."""
+
+from fashion_its.features.photos.decoding import load_photo
+from fashion_its.features.photos.extraction import (
+    PhotoFeatures,
+    photo_features,
+    photo_version,
+    photo_width,
+)
+from fashion_its.features.photos.labels import GARMENTS
+
+__all__ = [
+    "GARMENTS",
+    "PhotoFeatures",
+    "load_photo",
+    "photo_features",
+    "photo_version",
+    "photo_width",
+]

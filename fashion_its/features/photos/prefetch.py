@@ -1,0 +1,36 @@
+"""Decodes the next photos while the networks work on the present ones."""
+
+import os
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from typing import TypeVar
+
+from tqdm import tqdm
+
+from fashion_its.features.photos.decoding import UnreadablePhoto
+
+Loaded = TypeVar("Loaded")
+MAX_THREADS = 16
+
+
+def loaded_blocks(
+    paths: Sequence[str], load: Callable[[str], Loaded], size: int, problems: dict[str, str]
+) -> Iterator[dict[str, Loaded]]:
+    """`load(path)` by path, `size` at a time. What cannot be read goes to `problems` instead."""
+    with (
+        ThreadPoolExecutor(min(MAX_THREADS, os.cpu_count() or 1)) as pool,
+        tqdm(total=len(paths), desc="Photos", unit="photo", delay=2) as progress,
+    ):
+        coming = {path: pool.submit(load, path) for path in paths[:size]}
+        for start in range(size, len(paths) + size, size):
+            present = coming
+            coming = {path: pool.submit(load, path) for path in paths[start : start + size]}
+            block = {}
+            for path, future in present.items():
+                try:
+                    block[path] = future.result()
+                except UnreadablePhoto as error:
+                    problems[path] = error.reason
+            if block:
+                yield block
+            progress.update(len(present))
