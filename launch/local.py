@@ -11,6 +11,7 @@ import time
 import job
 
 POLL_SECONDS = 0.05
+LAST_WORDS_SECONDS = 10
 
 
 def free_port() -> int:
@@ -44,15 +45,19 @@ def first_failure(processes: list[subprocess.Popen]) -> int:
         time.sleep(POLL_SECONDS)
 
 
+def wait(processes: list[subprocess.Popen], seconds: int) -> None:
+    deadline = time.monotonic() + seconds
+    with contextlib.suppress(subprocess.TimeoutExpired):
+        for process in processes:
+            process.wait(deadline - time.monotonic())
+
+
 def stop(processes: list[subprocess.Popen], grace_seconds: int) -> None:
     """Asks the processes to save, and kills those that outlast the grace or a second Ctrl-C."""
-    deadline = time.monotonic() + grace_seconds
     try:
         for process in processes:
             process.terminate()
-        with contextlib.suppress(subprocess.TimeoutExpired):
-            for process in processes:
-                process.wait(deadline - time.monotonic())
+        wait(processes, grace_seconds)
     finally:
         for process in processes:
             process.kill()
@@ -68,7 +73,11 @@ def attempt(flags: argparse.Namespace) -> int:
                 [job.PROGRAM, *flags.command], env=os.environ | variables, start_new_session=True
             )
             processes.append(process)
-        return first_failure(processes)
+        code = first_failure(processes)
+        if code in job.HOPELESS:
+            # The process that prints the error need not be the first to exit.
+            wait(processes, LAST_WORDS_SECONDS)
+        return code
     finally:
         stop(processes, flags.grace_seconds)
 

@@ -63,6 +63,10 @@ def fashion_its():
     attempt = f'"{os.environ.get("FASHION_ITS_COORDINATOR")}"'
     while peers > 1 and read("calls").count(attempt) < peers:
         time.sleep(0.005)
+    if step == "explain":
+        time.sleep(0.3)
+        print("the cause", file=sys.stderr)
+        return 2
     if step == "killed":
         os.kill(os.getpid(), signal.SIGKILL)
     if step == "cancelled":

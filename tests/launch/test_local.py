@@ -42,6 +42,12 @@ def test_a_crash_ends_the_peers_and_is_not_taken_for_a_preemption(cluster, peer)
     assert len(cluster.calls("fashion-its")) == 2
 
 
+def test_the_first_process_gets_to_explain_bad_input(cluster):
+    cluster.script(program0="explain", program1="2")
+    result = cluster.launch("local")
+    assert (result.returncode, result.stderr) == (2, "the cause\n")
+
+
 def test_sigterm_lets_every_process_save_and_restarts_none(cluster):
     cluster.script(program0="train", program1="train")
     with cluster.start("local") as launcher:
