@@ -7,12 +7,14 @@ from fashion_its.features.photos.extraction import (
     photo_version,
     photo_width,
 )
+from fashion_its.features.photos.folder import parse_folder
 from fashion_its.features.photos.labels import GARMENTS
 
 __all__ = [
     "GARMENTS",
     "PhotoFeatures",
     "load_photo",
+    "parse_folder",
     "photo_features",
     "photo_version",
     "photo_width",

@@ -16,6 +16,11 @@ from fashion_its.errors import InputError
 MAX_BYTES = 512 * 2**20
 MAX_PIXELS = 175_000_000
 FORMATS = ("JPEG", "PNG", "WEBP", "AVIF", "GIF", "BMP", "TIFF", "PPM")
+# HEIC cannot be read, but is a photo, and is reported rather than passed over.
+SUFFIXES = (
+    *(".jpg", ".jpeg", ".jfif", ".png", ".webp", ".avif", ".gif", ".bmp", ".tif", ".tiff"),
+    *(".ppm", ".heic"),
+)
 _TOO_LARGE = f"larger than {MAX_PIXELS // 10**6} megapixels or {MAX_BYTES // 2**20} MB; shrink it"
 
 # Pillow warns from half of MAX_PIXELS, which phones exceed.

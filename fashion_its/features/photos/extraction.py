@@ -2,26 +2,32 @@
 
 import functools
 import hashlib
+import importlib
+import logging
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, NamedTuple
 
 import numpy as np
-from jaxtyping import Bool, Float, UInt64
+from jaxtyping import Bool, UInt64
 
 from fashion_its.errors import InputError
 from fashion_its.features.photos.chunks import FACTS, ChunkedValues, add_chunk, look_up
+from fashion_its.features.photos.description import Description
+from fashion_its.features.photos.label_maps import LabelMaps
 from fashion_its.features.photos.labels import GARMENTS
+from fashion_its.features.photos.parser import HEAD_FILE
 from fashion_its.features.photos.prefetch import loaded_blocks
 from fashion_its.runtime import hub
 from fashion_its.runtime.caches import cache_dir, fingerprint
 
+logger = logging.getLogger(__name__)
+
+# Each kind is a module here, with `load` for one photo and `describe` for many.
 WIDTHS = {"whole": 2 * 384, "garments": len(GARMENTS) * (64 + 128)}
 # Raise a kind's number with any change to the code that alters its features.
 RECIPES = {"whole": 1, "garments": 1}
-HEAD_FILE = Path(__file__).with_name("parser_head.safetensors")
 CHUNK_PHOTOS = 192
 
 
@@ -35,14 +41,6 @@ class PhotoFeatures:
     garments: Bool[np.ndarray, "photos 11"]
     digest: UInt64[np.ndarray, " photos"]
     problems: dict[str, str]
-
-
-class Description(NamedTuple):
-    """What a kind of feature says of one photo."""
-
-    values: Float[np.ndarray, " width"]
-    greyscale: bool
-    garments: Bool[np.ndarray, " 11"]
 
 
 def photo_width(kind: str) -> int:
@@ -74,15 +72,19 @@ def photo_features(
     """The features of `kind` for each path. Several hosts must share `work_dir`."""
     folder = Path(work_dir or cache_dir("photos")).absolute() / photo_version(kind)
     folder.mkdir(parents=True, exist_ok=True)
-    key_of = {path: _key(path) for path in paths}
+    maps = None
+    if label_maps and kind == "garments":
+        maps = LabelMaps(Path(label_maps).expanduser(), label_scheme)
+    key_of = _keys(paths, maps)
     keys = np.array([key_of[path] for path in paths], np.uint64)
     problems: dict[str, str] = {}
 
     def compute(wanted: Bool[np.ndarray, " photos"]) -> None:
         stored = look_up(folder, keys, WIDTHS[kind])[0]["key"] == keys
-        missing = dict.fromkeys(paths[index] for index in np.flatnonzero(wanted & ~stored))
-        if missing:
-            _extract(list(missing), key_of, folder, problems, *_extractor(kind))
+        missing = list(dict.fromkeys(paths[index] for index in np.flatnonzero(wanted & ~stored)))
+        for chunk in _described_chunks(missing, kind, maps, problems) if missing else []:
+            facts = [(key_of[path], digest, d.greyscale, d.garments) for path, digest, d in chunk]
+            add_chunk(folder, np.array(facts, FACTS), np.stack([d.values for _, _, d in chunk]))
 
     mine = keys % np.uint64(hosts) == host
     compute(mine)
@@ -90,38 +92,49 @@ def photo_features(
         barrier()
         compute(~mine)  # Only the photos that another host could not read are left.
     facts, values = look_up(folder, keys, WIDTHS[kind])
-    problems = {path: problems[path] for path in key_of if path in problems}
     return PhotoFeatures(
         values,
-        facts["key"] == keys,
-        facts["greyscale"].copy(),
-        facts["garments"].copy(),
-        facts["digest"].copy(),
-        problems,
+        readable=facts["key"] == keys,
+        greyscale=facts["greyscale"].copy(),
+        garments=facts["garments"].copy(),
+        digest=facts["digest"].copy(),
+        problems={path: problems[path] for path in key_of if path in problems},
     )
 
 
-def _extractor(kind: str) -> tuple[Callable[[str], tuple[int, Any]], Callable[[list], list]]:
-    from fashion_its.features.photos import whole
-
-    return whole.load, whole.describe
-
-
-def _extract(paths, key_of, folder, problems, load, describe) -> None:
+def _described_chunks(
+    paths: Sequence[str], kind: str, maps: LabelMaps | None, problems: dict[str, str]
+) -> Iterator[list[tuple[str, int, Description]]]:
+    """The path, digest and description of each readable photo, CHUNK_PHOTOS at a time."""
+    module = importlib.import_module(f"{__package__}.{kind}")
+    load = functools.partial(module.load, maps=maps) if maps else module.load
     for block in loaded_blocks(paths, load, CHUNK_PHOTOS, problems):
-        described = describe([loaded for _, loaded in block.values()])
-        facts = [
-            (key_of[path], digest, photo.greyscale, photo.garments)
-            for (path, (digest, _)), photo in zip(block.items(), described, strict=True)
-        ]
-        add_chunk(folder, np.array(facts, FACTS), np.stack([photo.values for photo in described]))
+        digests, loaded = zip(*block.values(), strict=True)
+        yield list(zip(block, digests, module.describe(loaded), strict=True))
 
 
-def _key(path: str) -> int:
-    """Changes when the file does, without reading it. Never zero, which means `not stored`."""
+def _keys(paths: Sequence[str], maps: LabelMaps | None) -> dict[str, int]:
+    """Numbers that change when a photo or its label map does. Zero means `not stored`."""
+    keys, unlabelled = {}, 0
+    for path in dict.fromkeys(paths):
+        state = _file_state(path)
+        if maps and (found := maps.find(path)):
+            state += (maps.scheme, *_file_state(found))
+        elif maps:
+            unlabelled += 1
+        keys[path] = int(fingerprint(state)[:16], 16) or 1
+    if maps and unlabelled:
+        logger.warning(
+            "%d of %d photos have no label map in %s; the built-in parser labels them.",
+            *(unlabelled, len(keys), maps.folder),
+        )
+    return keys
+
+
+def _file_state(path: str | Path) -> tuple[str | int, ...]:
+    """Notices a change without reading the file, even where a copy keeps the old date."""
     try:
         status = Path(path).stat()
-        state = (os.path.realpath(path), status.st_size, status.st_mtime_ns, status.st_ctime_ns)
     except (OSError, ValueError):
-        state = (str(path), 0, 0, 0)
-    return int(fingerprint(state)[:16], 16) or 1
+        return (str(path),)
+    return os.path.realpath(path), status.st_size, status.st_mtime_ns, status.st_ctime_ns

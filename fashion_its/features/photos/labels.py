@@ -14,3 +14,8 @@ GARMENTS = (
     "scarf",
 )
 LABEL_NAMES = ("background", *GARMENTS)
+
+# The parser also marks the rest of a person, in order to find people. Label maps omit these.
+BODY = len(LABEL_NAMES)  # skin and hair
+ACCESSORY = BODY + 1
+CLASS_NAMES = (*LABEL_NAMES, "body", "accessory")

@@ -10,7 +10,7 @@ from tqdm import tqdm
 from fashion_its.features.photos.decoding import UnreadablePhoto
 
 Loaded = TypeVar("Loaded")
-MAX_THREADS = 16
+THREADS = min(16, os.cpu_count() or 1)
 
 
 def loaded_blocks(
@@ -18,7 +18,7 @@ def loaded_blocks(
 ) -> Iterator[dict[str, Loaded]]:
     """`load(path)` by path, `size` at a time. What cannot be read goes to `problems` instead."""
     with (
-        ThreadPoolExecutor(min(MAX_THREADS, os.cpu_count() or 1)) as pool,
+        ThreadPoolExecutor(THREADS) as pool,
         tqdm(total=len(paths), desc="Photos", unit="photo", delay=2) as progress,
     ):
         coming = {path: pool.submit(load, path) for path in paths[:size]}
@@ -34,3 +34,9 @@ def loaded_blocks(
             if block:
                 yield block
             progress.update(len(present))
+
+
+def in_threads(function: Callable[..., Loaded], *arguments: Sequence) -> list[Loaded]:
+    """`map` for work in Pillow and NumPy, which release the interpreter."""
+    with ThreadPoolExecutor(THREADS) as pool:
+        return list(pool.map(function, *arguments))
