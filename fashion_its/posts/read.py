@@ -1,33 +1,87 @@
-"""Reads a clean CSV file or a polars data frame."""
+"""From a path or a data frame to validated posts."""
 
-import hashlib
+from __future__ import annotations
+
+import os
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING
 
 import polars as pl
 
+from fashion_its.errors import InputError
+from fashion_its.posts import formats
+from fashion_its.posts.cells import Cells
+from fashion_its.posts.columns import ALIASES, Columns
+from fashion_its.posts.names import check_names, fill_post_ids, tidy_name
+from fashion_its.posts.owners import apply_filters, oldest_first, settle_labels
+from fashion_its.posts.photo_paths import locate_photos, named_folder
 from fashion_its.posts.schema import SCHEMA, Posts, TableOptions
+from fashion_its.posts.text import titles_and_hashtags
+from fashion_its.posts.times import parse_times
 
-DEFAULTS = TableOptions()
+if TYPE_CHECKING:
+    import pandas as pd
+
+DEFAULT_OPTIONS = TableOptions()
+_ABSENT = {
+    **{role: pl.lit(None, pl.String) for role in [*ALIASES, "place"]},
+    "feature_row": pl.lit(None, pl.Int64),
+    "held_out": pl.lit(False),
+}
 
 
-def source_files(source: Any, options: TableOptions = DEFAULTS) -> list[Path]:
-    return [Path(source)]
+def read_posts(
+    source: str | os.PathLike[str] | pd.DataFrame | pl.DataFrame,
+    options: TableOptions = DEFAULT_OPTIONS,
+    need_owner: bool = True,
+) -> Posts:
+    """Reads a table, a data frame, a Lookbook crawl, a folder of photos or the brand release."""
+    columns, photos = Columns(options.columns), named_folder(options.photos)
+    if isinstance(source, str | os.PathLike):
+        name, path = os.fspath(source), _existing(source)
+        try:
+            cells = formats.read_path(path, columns, options, need_owner)
+        except OSError as error:
+            raise InputError(f"Cannot read {name}: {error}") from error
+        beside = (path if path.is_dir() else path.parent).resolve()
+        if "place" in cells.table:  # A folder of photos is its own photo folder.
+            photos = None
+    else:
+        name, beside = "the data frame", Path.cwd()
+        cells = formats.read_frame(name, source, columns, need_owner)
+    if cells.table.is_empty():
+        raise InputError(f"{name} has no posts.")
+
+    posts = oldest_first(_validate(cells, beside, photos, options.date_order, need_owner))
+    posts, filtered = apply_filters(posts, options)
+    if posts.is_empty():
+        raise InputError(f"Every owner in {name} is over --config.table.max_fans. Raise it.")
+    left_out = {reason: count for reason, count in (cells.left_out | filtered).items() if count}
+    return Posts(posts.select(SCHEMA.names()).cast(SCHEMA), cells.image_features, left_out, name)
 
 
-def read_posts(source: Any, options: TableOptions = DEFAULTS, need_owner: bool = True) -> Posts:
-    path = Path(source).absolute()
-    cells = pl.read_csv(path, infer_schema=False).with_row_index("row", 2)
-    absent = [name for name in SCHEMA if name not in cells.columns]
-    digest = hashlib.sha256(path.read_bytes()).hexdigest()[:10]
-    table = cells.with_columns(pl.lit(None, pl.String).alias(name) for name in absent)
-    table = table.with_columns(
-        pl.col("post_id").fill_null(pl.format(digest + ":{}", "row")),
-        pl.col("time").str.to_datetime(time_unit="us"),
-        pl.col("title").fill_null(""),
-        pl.col("hashtags").fill_null("").str.extract_all(r"[^#,\s]+"),
-        image=f"{path.parent}/" + pl.col("image"),
-        held_out=False,
+def source_files(
+    source: str | os.PathLike[str], options: TableOptions = DEFAULT_OPTIONS
+) -> list[Path]:
+    """Every file whose change would alter the posts. Photos that a table names are not listed."""
+    return [path.absolute() for path in formats.files_of(_existing(source), options)]
+
+
+def _existing(source: str | os.PathLike[str]) -> Path:
+    path = Path(os.path.expanduser(source))  # noqa: PTH111 (Path's raises for Excel's ~$name.)
+    if not os.fspath(source) or not os.path.exists(path):  # noqa: PTH110 (Path's may raise.)
+        raise InputError(f"There is no file or folder {os.fspath(source)!r}.")
+    return path
+
+
+def _validate(
+    cells: Cells, beside: Path, photos: Path | None, date_order: str, need_owner: bool
+) -> pl.DataFrame:
+    absent = {name: value for name, value in _ABSENT.items() if name not in cells.table}
+    posts = cells.table.with_columns(**absent).with_columns(tidy_name(pl.col("owner", "post_id")))
+    check_names(posts, need_owner)
+    posts = settle_labels(posts).with_columns(
+        time=parse_times(posts, date_order), image=locate_photos(posts, beside, photos)
     )
-    table = table.sort(pl.col("row").min().over("owner"), "time", "row")
-    return Posts(table.select(SCHEMA.names()).cast(SCHEMA), None, {}, str(source))
+    posts = posts.with_columns(*titles_and_hashtags(posts), post_id=fill_post_ids(posts, cells))
+    return posts.select(*SCHEMA, "file", "fans")

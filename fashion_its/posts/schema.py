@@ -7,6 +7,8 @@ from typing import TYPE_CHECKING
 
 import polars as pl
 
+from fashion_its.errors import InputError
+
 if TYPE_CHECKING:
     import numpy as np
     from jaxtyping import Float
@@ -39,6 +41,19 @@ class TableOptions:
     photos: str = ""  # the folder that photos are looked for in
     latest_posts: int = 0  # keep this many posts of each owner; 0 keeps all
     max_fans: int = 0  # leave out owners with more fans; 0 keeps all
+
+    def __post_init__(self) -> None:
+        if self.date_order not in ("", "dmy", "mdy"):
+            raise InputError(f"--config.table.date_order is {self.date_order!r}; use dmy or mdy.")
+        for name in ("latest_posts", "max_fans"):
+            if getattr(self, name) < 0:
+                raise InputError(f"--config.table.{name} is negative; use 0 to keep all posts.")
+        try:
+            "".encode(self.encoding or "utf-8")
+        except LookupError:
+            raise InputError(
+                f"--config.table.encoding is {self.encoding!r}; use a name such as cp1252 or gbk."
+            ) from None
 
 
 @dataclass(frozen=True)

@@ -1,0 +1,124 @@
+"""Which of a table's columns plays which role."""
+
+import logging
+import unicodedata
+from collections.abc import Iterable, Sequence
+
+from fashion_its.errors import InputError
+from fashion_its.posts.checks import quoted
+
+logger = logging.getLogger(__name__)
+
+# Each role's other names, the likeliest first. Case, spaces and punctuation do not count.
+ALIASES = {
+    "owner": "user username owner_username screen_name account author user_id owner_id "
+    "brand brand_username brand_name",
+    "post_id": "post_code shortcode item_id product_id id sku",
+    "time": "timestamp datetime date_posted posted_at created_at created_time taken_at "
+    "published_at publish_time date_utc",
+    "date": "",
+    "title": "product_name",
+    "hashtags": "hashtag tags",
+    "caption": "text full_text message description",
+    "image": "photo image_path photo_path image_file picture img image_url photo_url",
+    "image_features": "",
+    "vertical": "",
+    "split": "",
+    "fans": "n_fans followers",
+}
+CONTENT = ("title", "hashtags", "caption", "image", "image_features")
+HEADER_SEARCH_ROWS = 100
+
+
+def _key(name: object) -> str:
+    return "".join(filter(str.isalnum, unicodedata.normalize("NFKC", str(name)).casefold()))
+
+
+def _listed(names: Iterable[str]) -> str:
+    shown = [quoted(name) for name in names if name]
+    return ", ".join(shown[:30] + ["..."] * (len(shown) > 30)) or "none"
+
+
+class Columns:
+    """The usual column names, overridden by `--config.table.columns`."""
+
+    def __init__(self, mapping: str = "", needs_one_of: Sequence[str] = CONTENT) -> None:
+        self._needs_one_of = needs_one_of
+        self._mapped: dict[str, str] = {}
+        for pair in filter(str.strip, mapping.split(",")):
+            role, equals, name = (part.strip() for part in pair.partition("="))
+            if not equals or role.lower() not in ALIASES:
+                raise InputError(
+                    f"--config.table.columns has {quoted(pair)}. Write our name first, as in "
+                    f"owner=author,title=body. Our names are {', '.join(ALIASES)}."
+                )
+            self._mapped[role.lower()] = name
+        if "time" in self._mapped:
+            self._mapped.setdefault("date", "")
+        # A mapped role keeps its own name, so that one setting serves a history and a catalogue.
+        self._roles = {
+            _key(name): role
+            for role, aliases in ALIASES.items()
+            if self._mapped.get(role) != ""
+            for name in [role, *([] if role in self._mapped else aliases.split())]
+        }
+        for role, name in self._mapped.items():
+            if name:
+                self._roles = {_key(name): role} | self._roles | {_key(name): role}
+
+    def role(self, name: object) -> str | None:
+        return self._roles.get(_key(name))
+
+    def count_roles(self, names: Iterable[object]) -> int:
+        return len({self.role(name) for name in names if name} - {None})
+
+    def find_header(self, rows: Sequence[Sequence[str | None]]) -> int:
+        """The index of the row that names the most roles: titles and notes may stand above it."""
+        likeness = [(self.count_roles(row), sum(map(bool, row)) > 1) for row in rows]
+        return likeness.index(max(likeness))
+
+    def refuse_repeats(self, file: str, header: Sequence[str]) -> None:
+        keys = [_key(name) for name in header if self.role(name)]
+        for key in keys:
+            if keys.count(key) > 1:
+                raise InputError(f"{file} has two columns named {quoted(key)}. Rename one.")
+
+    def choose(self, file: str, names: Sequence[str], need_owner: bool) -> dict[str, list[str]]:
+        """Role -> the spellings of its column (JSON records may each have their own)."""
+        chosen: dict[str, list[str]] = {}
+        for key, role in self._roles.items():
+            spellings = [name for name in names if _key(name) == key]
+            if spellings and role in chosen:
+                self._settle(file, role, chosen[role][0], spellings[0])
+            elif spellings:
+                chosen[role] = spellings
+        found = f"Its columns are: {_listed(names)}."
+        if need_owner and "owner" not in chosen:
+            raise InputError(
+                f"{file} has no owner column. {found} Add one, or name it with "
+                "--config.table.columns=owner=NAME."
+            )
+        if self._needs_one_of and not chosen.keys() & self._needs_one_of:
+            raise InputError(
+                f"{file} has no {' or '.join(self._needs_one_of)} column. "
+                f"{found} Add one, or name it, as in "
+                f"--config.table.columns={self._needs_one_of[0]}=NAME."
+            )
+        for role, name in self._mapped.items():
+            if name and role not in chosen and (need_owner or role in CONTENT):
+                raise InputError(
+                    f"{file} has no column {quoted(name)}, which --config.table.columns names "
+                    f"as its {role}. {found}"
+                )
+        return chosen
+
+    def _settle(self, file: str, role: str, preferred: str, other: str) -> None:
+        """Says so when two columns could play one role, and refuses a real toss-up."""
+        if _key(preferred) in (_key(role), _key(self._mapped.get(role, ""))):
+            return
+        fix = f"--config.table.columns={role}=NAME"
+        if _key(other).startswith("brand") and not _key(preferred).startswith("brand"):
+            raise InputError(
+                f"{file}: either {preferred!r} or {other!r} could be the owner. Choose with {fix}."
+            )
+        logger.warning("%s: the %s is %r, not %r; %s chooses.", file, role, preferred, other, fix)

@@ -1,0 +1,55 @@
+"""Owners' names and posts' ids: always text, and never confused with one another."""
+
+import hashlib
+
+import polars as pl
+
+from fashion_its.posts.cells import BATCH_ROWS, Cells
+from fashion_its.posts.checks import refuse_rows
+from fashion_its.posts.photo_paths import file_size
+from fashion_its.posts.text import single_spaced, trimmed
+
+
+def tidy_name(cell: pl.Expr) -> pl.Expr:
+    return trimmed(single_spaced(cell)).str.normalize("NFC")
+
+
+def check_names(posts: pl.DataFrame, need_owner: bool) -> None:
+    if need_owner:
+        refuse_rows(posts, pl.col("owner").is_null(), "the owner is empty. Give every post one.")
+    for name in ("owner", "post_id"):
+        refuse_rows(
+            posts,
+            pl.col(name).str.contains(r"^[0-9](?:[.,][0-9]+)?[eE]\+[0-9]{2}$"),
+            f"the {name} {{{name}}} was rounded as a number, and has lost digits. Export the "
+            "column again as text.",
+        )
+    post_id = pl.col("post_id")
+    refuse_rows(
+        posts.filter(post_id.is_not_null() & post_id.is_duplicated()).with_columns(
+            first=pl.col("row").first().over(post_id)
+        ),
+        ~post_id.is_first_distinct(),
+        "the post_id {post_id} is a duplicate of row {first}. Give each post its own, or ignore "
+        "the column with --config.table.columns=post_id=",
+    )
+
+
+def fill_post_ids(posts: pl.DataFrame, source: Cells) -> pl.Series:
+    """Where an id is missing: a digest of the source's content, and the post's place in it."""
+    if not posts["post_id"].has_nulls():
+        return posts["post_id"]
+    digest = hashlib.sha256()
+    for part in source.table.drop("file").iter_slices(BATCH_ROWS):
+        digest.update(part.write_csv(include_header=False).encode())
+    # Two folders may hold the same list of 1.jpg, 2.jpg... beside different photos.
+    digest.update(repr([file_size(path) for path in posts["image"].drop_nulls()]).encode())
+    if source.image_features is not None:
+        digest.update(source.image_features.data)
+    row = pl.col("row")
+    # The looks of a Lookbook user share that user's row.
+    nth = pl.when(row.is_duplicated()).then("." + row.cum_count().over(row).cast(pl.String))
+    place = pl.coalesce("place", pl.concat_str(row, nth, ignore_nulls=True))
+    return posts.select(
+        pl.col("post_id").fill_null(f"{digest.hexdigest()[:12]}:" + place)
+    ).to_series()
