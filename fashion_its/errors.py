@@ -1,9 +1,25 @@
-"""The errors that the program reports as one short message, without a traceback."""
+"""The errors that the program reports as one short message, and their exit codes."""
 
 
 class InputError(ValueError):
     """Something that the user can fix. The message names the cause and the fix."""
 
+    exit_code = 2
+
 
 class RunError(RuntimeError):
-    """A run that cannot go on: a non-finite loss, a failed save, a lost peer."""
+    """A run that would fail again if restarted: a non-finite loss, a failed save."""
+
+    exit_code = 3
+
+
+class PeerLostError(RuntimeError):
+    """Another host of the job has gone. A restart may well succeed."""
+
+    exit_code = 4
+
+
+class PreemptedError(RuntimeError):
+    """The run was asked to stop, and has saved. The same command resumes it."""
+
+    exit_code = 75  # EX_TEMPFAIL

@@ -3,6 +3,7 @@
 import hashlib
 import json
 import os
+from collections.abc import Iterable
 from pathlib import Path
 
 
@@ -27,3 +28,16 @@ def enable_compile_cache() -> None:
     if not jax.config.jax_compilation_cache_dir:
         jax.config.update("jax_compilation_cache_dir", str(cache_dir("compiled")))
         jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.0)
+
+
+def file_stamps(paths: Iterable[str | Path]) -> str:
+    """A digest that changes when any of these files is edited, replaced, added or removed."""
+    digest = hashlib.sha256()
+    for path in paths:
+        try:
+            stat = os.stat(path)  # noqa: PTH116, as a Path for each of a million photos is slow
+            stamp = f"{stat.st_size} {stat.st_mtime_ns} {stat.st_ctime_ns}"
+        except (OSError, ValueError):
+            stamp = "missing"
+        digest.update(os.fsencode(f"{path} {stamp}\n"))
+    return digest.hexdigest()[:24]

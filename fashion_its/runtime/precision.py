@@ -24,13 +24,14 @@ def compute_dtype(precision: str = "auto") -> jnp.dtype:
 
 def dot(subscripts: str, a: Array, b: Array, dtype: DTypeLike) -> Array:
     """An einsum with `dtype` operands. Float32 means float32, which accelerators would round."""
-    return jnp.einsum(
-        subscripts,
-        a.astype(dtype),
-        b.astype(dtype),
-        precision="highest" if jnp.dtype(dtype) != jnp.bfloat16 else None,
-        preferred_element_type=jnp.promote_types(dtype, jnp.float32),
-    )
+    if jnp.dtype(dtype) != jnp.bfloat16:
+        return jnp.einsum(subscripts, a.astype(dtype), b.astype(dtype), precision="highest")
+    if jax.default_backend() == "cpu" or a.dtype == b.dtype == jnp.bfloat16:
+        a, b = a.astype(dtype), b.astype(dtype)
+        return jnp.einsum(subscripts, a, b, preferred_element_type=jnp.float32)
+    # Naming the algorithm, unlike a cast, holds for the backward products too.
+    algorithm = jax.lax.DotAlgorithmPreset.BF16_BF16_F32
+    return jnp.einsum(subscripts, a, b, precision=algorithm, preferred_element_type=jnp.float32)
 
 
 def matmul(

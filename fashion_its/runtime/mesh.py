@@ -1,0 +1,60 @@
+"""One mesh axis over all devices, and the two ways in which arrays lie on it."""
+
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import numpy as np
+from jax.sharding import Mesh, NamedSharding, PartitionSpec
+
+AXIS = "devices"
+SPLIT = PartitionSpec(AXIS)
+WHOLE = PartitionSpec()
+
+
+def device_mesh(count: int | None = None) -> Mesh:
+    """A mesh over all devices of all hosts, or over the first `count`."""
+    return Mesh(np.array(jax.devices()[:count]), (AXIS,))
+
+
+def replicate(mesh: Mesh, tree: Any) -> Any:
+    """Puts a whole copy of each array on every device. Every host must hold the same values."""
+    sharding = NamedSharding(mesh, WHOLE)
+
+    def copy(leaf: Any) -> jax.Array:
+        array = np.asarray(leaf)
+        return jax.make_array_from_callback(array.shape, sharding, lambda _: array)
+
+    return jax.tree.map(copy, tree)
+
+
+def local_devices(mesh: Mesh) -> list[int]:
+    """The places on the mesh of this host's devices."""
+    return [i for i, d in enumerate(mesh.devices.flat) if d.process_index == jax.process_index()]
+
+
+def split(mesh: Mesh, part: Callable[[int], Any]) -> Any:
+    """Joins `part(i)`, a tree of arrays for the i-th device, along their first axis.
+
+    Only this host's parts are ever computed.
+    """
+    parts = [jax.device_put(part(i), mesh.devices.flat[i]) for i in local_devices(mesh)]
+
+    def join(*pieces: jax.Array) -> jax.Array:
+        shape = (len(pieces[0]) * mesh.size, *pieces[0].shape[1:])
+        return jax.make_array_from_single_device_arrays(shape, NamedSharding(mesh, SPLIT), pieces)
+
+    return jax.tree.map(join, *parts)
+
+
+def spread(function: Callable[..., Any], mesh: Any, inputs: Any, outputs: Any) -> Any:
+    """Runs `function` once on each device. It calls its collectives itself."""
+    return jax.shard_map(function, mesh=mesh, in_specs=inputs, out_specs=outputs, check_vma=False)
+
+
+def device_memory() -> int:
+    """Bytes that one device can hold."""
+    import psutil
+
+    limit = (jax.local_devices()[0].memory_stats() or {}).get("bytes_limit")
+    return limit or psutil.virtual_memory().total // jax.local_device_count()

@@ -1,0 +1,52 @@
+"""Random numbers as pure functions of counters, so that no draw depends on the topology."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.typing import ArrayLike
+from jaxtyping import Array, Float, Int, UInt32
+
+_GOLDEN = np.uint32(0x9E3779B9)
+_SHUFFLE_ROUNDS = 32
+
+
+def mix(*counters: ArrayLike) -> UInt32[Array, "..."]:
+    """Well-mixed bits from integers, which broadcast (MurmurHash3's finaliser, chained)."""
+    bits = jnp.uint32(0)
+    for counter in counters:
+        bits = bits + (jnp.asarray(counter).astype(jnp.uint32) + 1) * _GOLDEN
+        bits = (bits ^ (bits >> 16)) * np.uint32(0x85EBCA6B)
+        bits = (bits ^ (bits >> 13)) * np.uint32(0xC2B2AE35)
+        bits = bits ^ (bits >> 16)
+    return bits
+
+
+def below(bits: UInt32[Array, "..."], size: ArrayLike) -> Int[Array, "..."]:
+    """An integer in [0, size)."""
+    return (bits % jnp.maximum(size, 1).astype(jnp.uint32)).astype(jnp.int32)
+
+
+def permute(place: ArrayLike, size: ArrayLike, key: UInt32[Array, "..."]) -> Int[Array, "..."]:
+    """What stands at `place` in a random permutation of range(size); the arguments broadcast.
+
+    The swap-or-not shuffle draws distinct items at a cost that does not depend on `size`.
+    """
+
+    def swap_or_not(turn: Array, item: Array) -> Array:
+        round_key = mix(key, turn)
+        partner = below(round_key, size) - item
+        partner = jnp.where(partner < 0, partner + size, partner)
+        return jnp.where(mix(round_key, jnp.maximum(item, partner)) & 1, partner, item)
+
+    start = jnp.broadcast_arrays(jnp.asarray(place).astype(jnp.int32), size, key)[0]
+    return jax.lax.fori_loop(0, _SHUFFLE_ROUNDS, swap_or_not, start)
+
+
+def dropout(
+    x: Float[Array, "*rows width"], rate: float, noise: UInt32[Array, "*rows"] | None, layer: int
+) -> Float[Array, "*rows width"]:
+    """Dropout whose mask follows each row's own `noise`; None switches it off."""
+    if noise is None or not rate:
+        return x
+    bits = mix(mix(noise, layer)[..., None] + jnp.arange(x.shape[-1], dtype=jnp.uint32))
+    return jnp.where(bits >= np.uint32(rate * 2**32), x * (1 / (1 - rate)), 0)
