@@ -1,0 +1,1 @@
+"""Prepared posts on disk: the TFDS dataset, the arrays beside it, and the cache of both."""

@@ -1,0 +1,126 @@
+"""Made-up posts: owners with a few styles each, some outliers, and missing modalities."""
+
+import dataclasses
+
+import numpy as np
+import polars as pl
+import pyarrow
+
+from fashion_its.errors import InputError
+from fashion_its.features.arrays import LazyRows, Ragged, Rows
+from fashion_its.posts import SCHEMA, Posts
+
+NAME = "synthetic"
+_WORDS = """look style outfit day today new love casual street summer winter spring autumn black
+white denim leather lace linen silk wool cotton velvet satin tweed suede knit floral striped plaid
+dotted pastel neon beige navy olive coral ivory scarlet mustard teal lilac amber grey vintage retro
+minimal classic sporty gothic grunge preppy bohemian romantic tailored cosy urban rustic elegant
+dress skirt coat jacket blazer jeans shorts shirt blouse sweater cardigan vest parka trench cape
+boots heels sandals sneakers loafers scarf hat beret gloves belt socks bag pearl gold silver chain
+ruffle pleated cropped layered fringe sequin collar pocket button sleeve beach city garden office
+party picnic travel weekend morning evening rain snow sunset festival market harbour forest desert
+museum coffee dinner wedding studio river meadow rooftop library concert holiday village island"""
+_STYLES_AN_OWNER, _OUTLIERS, _VERTICALS, _NOISE_VECTORS = 3, 0.1, 4, 4096
+
+
+@dataclasses.dataclass(frozen=True)
+class Recipe:
+    """Each field can be set as `synthetic:owners=1000,posts=100`."""
+
+    owners: int = 200
+    posts: int = 24  # an owner
+    image: int = 64  # the width of image_features; 0 for none
+    vocabulary: int = len(_WORDS.split())  # beyond the named words, numbers stand in; 0 for no text
+    personal: float = 0.4  # the share of words that follow style or owner, not Zipf's law
+    missing: float = 0.1  # the share of posts without each modality
+    seed: int = 0
+
+
+def is_synthetic(source: object) -> bool:
+    return isinstance(source, str) and source.partition(":")[0] == NAME
+
+
+def synthetic_posts(name: str = NAME) -> Posts:
+    recipe = _parse(name)
+    rng = np.random.default_rng(recipe.seed)
+    count = recipe.owners * recipe.posts
+    owner = np.repeat(np.arange(recipe.owners), recipe.posts)
+    styles = max(8, recipe.owners // 4)
+    tastes = rng.integers(styles, size=(recipe.owners, _STYLES_AN_OWNER))
+    style = tastes[owner, rng.integers(_STYLES_AN_OWNER, size=count)]
+    outlier = rng.random(count) < _OUTLIERS
+    style = np.where(outlier, rng.integers(styles, size=count), style)
+    author = np.where(outlier, rng.integers(recipe.owners, size=count), owner)
+    # A word comes from the post's style, from its author's habits, or from everyone's language.
+    themes = np.stack([style, styles + author])
+    has_image = (rng.random(count) >= recipe.missing) & (recipe.image > 0)
+    table = pl.DataFrame(
+        {
+            "number": owner,
+            "hashtags": _text(rng, recipe, themes, mean=6, most=16),
+            "title": _text(rng, recipe, themes, mean=3, most=8).list.join(" "),
+            "has_image": has_image,
+        }
+    ).with_columns(row=pl.int_range(pl.len()))
+    owner_name = f"{NAME}-" + pl.col("number").cast(pl.String)
+    table = table.with_columns(
+        owner=owner_name,
+        post_id=owner_name + "-" + (pl.col("row") % recipe.posts).cast(pl.String),
+        feature_row=pl.when("has_image").then("row"),
+        vertical="vertical-" + pl.Series(tastes[owner, 0] % _VERTICALS).cast(pl.String),
+        held_out=False,
+        **dict.fromkeys(("time", "image", "split")),
+    )
+    images = _images(rng, recipe, themes) if recipe.image else None
+    return Posts(table.select(SCHEMA.names()).cast(SCHEMA), images, {}, name)  # type: ignore[arg-type]
+
+
+def _parse(name: str) -> Recipe:
+    defaults = dataclasses.asdict(Recipe())
+    try:
+        pairs = [pair.split("=") for pair in name.partition(":")[2].split(",") if pair]
+        values = {key: type(defaults[key])(value) for key, value in pairs}
+        recipe = Recipe(**values)
+        if min(values.values(), default=0) < 0 or not recipe.owners * recipe.posts:
+            raise ValueError
+    except (KeyError, ValueError):
+        example = ",".join(f"{key}={value}" for key, value in defaults.items())
+        raise InputError(f"Cannot read {name!r}; write it like {NAME}:{example}.") from None
+    return recipe
+
+
+def _text(
+    rng: np.random.Generator, recipe: Recipe, themes: np.ndarray, mean: int, most: int
+) -> pl.Series:
+    """A list of words for each post."""
+    posts, size = themes.shape[1], max(recipe.vocabulary, 1)
+    lengths = np.minimum(rng.poisson(mean, posts), most if recipe.vocabulary else 0)
+    lengths *= rng.random(posts) >= recipe.missing
+    post = np.repeat(np.arange(posts), lengths)
+    zipf = 1 / np.arange(1, size + 1)
+    common = rng.choice(size, len(post), p=zipf / zipf.sum())
+    favourites = rng.integers(size, size=(themes.max() + 1, 6))
+    theme = themes[(rng.random(len(post)) < 0.3).astype(int), post]
+    personal = favourites[theme, rng.integers(6, size=len(post))]
+    words = Ragged.from_lengths(
+        lengths, np.where(rng.random(len(post)) < recipe.personal, personal, common)
+    )
+    names = _WORDS.split()
+    names += [str(number) for number in range(len(names), size)]
+    flat = pl.Series(names).gather(words.ids).to_arrow()
+    return pl.Series(pyarrow.LargeListArray.from_arrays(words.offsets, flat))
+
+
+def _images(rng: np.random.Generator, recipe: Recipe, themes: np.ndarray) -> LazyRows:
+    """Style, habit and noise, made on demand: the published brand data would take 19 GB."""
+    latent = 32
+    looks = rng.standard_normal((themes.max() + 1, latent), np.float32)
+    mixing = rng.standard_normal((latent, recipe.image), np.float32) / np.float32(latent**0.5)
+    points = looks[themes[0]] + 0.5 * looks[themes[1]]
+    points += rng.standard_normal(points.shape, np.float32)
+    noise = 0.5 * rng.standard_normal((_NOISE_VECTORS, recipe.image), np.float32)
+
+    def compute(rows: Rows) -> np.ndarray:
+        return points[rows] @ mixing + noise[rows % _NOISE_VECTORS]
+
+    return LazyRows((themes.shape[1], recipe.image), compute)

@@ -1,0 +1,144 @@
+"""Posts with their features, as host arrays."""
+
+from __future__ import annotations
+
+import dataclasses
+import hashlib
+import tempfile
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+import polars as pl
+from jaxtyping import Float, Int
+
+from fashion_its.runtime.caches import cache_dir
+from fashion_its.runtime.files import BFLOAT16, blocks
+
+Rows = Int[np.ndarray, " rows"]
+TEXT_FIELDS = ("hashtags", "title")
+_IN_MEMORY_BYTES = 256 << 20
+
+
+class Ragged(NamedTuple):
+    """Lists of word numbers, one a post, stored end to end."""
+
+    offsets: Int[np.ndarray, " posts_and_one"]
+    ids: Int[np.ndarray, " tokens"]
+
+    @classmethod
+    def from_lengths(cls, lengths: np.ndarray, ids: np.ndarray) -> Ragged:
+        offsets = np.concatenate([[0], np.cumsum(lengths, dtype=np.int64)])
+        return cls(offsets, ids.astype(np.int32))
+
+    def take(self, rows: Rows) -> Ragged:
+        starts, lengths = self.offsets[rows], self.offsets[rows + 1] - self.offsets[rows]
+        return Ragged.from_lengths(lengths, self.ids[runs(starts, lengths)])
+
+
+def runs(starts: Rows, lengths: Rows) -> Int[np.ndarray, " total"]:
+    """The ranges [start, start + length), end to end."""
+    return np.repeat(starts - (np.cumsum(lengths) - lengths), lengths) + np.arange(lengths.sum())
+
+
+@dataclasses.dataclass(frozen=True)
+class LazyRows:
+    """A matrix whose rows are computed when they are indexed."""
+
+    shape: tuple[int, int]
+    compute: Callable[[Rows], np.ndarray]
+
+    def __len__(self) -> int:
+        return self.shape[0]
+
+    def __getitem__(self, rows: slice | Rows) -> np.ndarray:
+        return self.compute(
+            np.arange(*rows.indices(len(self))) if isinstance(rows, slice) else rows
+        )
+
+
+def scratch(rows: int, width: int, dtype: np.dtype = BFLOAT16) -> np.ndarray:
+    """Zeros, on disk when there are many; the file goes when the array does."""
+    if rows * width * dtype.itemsize <= _IN_MEMORY_BYTES:
+        return np.zeros((rows, width), dtype)
+    with tempfile.TemporaryFile(dir=cache_dir("scratch")) as file:
+        return np.asarray(np.memmap(file, dtype, "w+", shape=(rows, width)))
+
+
+@dataclasses.dataclass(frozen=True)
+class FeatureSettings:
+    """Which features posts have, or should get. An empty string means none."""
+
+    image: str = ""  # whole, garments, or given for a table's own image_features
+    label_maps: str = ""
+    label_scheme: str = "lip"
+    word_vectors: str = ""
+    sentences: str = ""
+
+
+@dataclasses.dataclass(frozen=True)
+class PostFeatures:
+    """Posts in any order. `table` has the columns of `posts.SCHEMA`, and:
+
+    position   the post's place when each owner's posts run from oldest to newest
+    has_image  whether it has photo features
+    greyscale  whether its photo is a greyscale outfit
+    photo      a digest of the photo or of its given features; 0 without one
+    content    a digest of title, hashtags and photo
+    """
+
+    table: pl.DataFrame
+    source: str
+    settings: FeatureSettings = FeatureSettings()
+    dense: dict[str, Any] = dataclasses.field(default_factory=dict)  # [posts, width] bfloat16
+    words: dict[str, Ragged] = dataclasses.field(default_factory=dict)
+    vocabulary: pl.Series = dataclasses.field(default_factory=lambda: pl.Series(dtype=pl.String))
+    word_table: Float[np.ndarray, "words width"] | None = None
+    notes: dict[str, Any] = dataclasses.field(default_factory=dict)  # for the summary
+
+    def __len__(self) -> int:
+        return len(self.table)
+
+    def column(self, name: str) -> np.ndarray:
+        return self.table[name].to_numpy()
+
+    def content_digest(self) -> str:
+        """Changes with what any row holds, or with the rows' order."""
+        return hashlib.sha256(self.column("content").tobytes()).hexdigest()[:24]
+
+    def replace(self, **changes: Any) -> PostFeatures:
+        return dataclasses.replace(self, **changes)
+
+    def take(self, rows: Rows) -> PostFeatures:
+        """These posts, in this order. Dense features are not copied."""
+
+        def view(matrix: Any) -> LazyRows:
+            return LazyRows((len(rows), matrix.shape[1]), lambda chosen: matrix[rows[chosen]])
+
+        return self.replace(
+            table=self.table[rows],
+            dense={name: view(matrix) for name, matrix in self.dense.items()},
+            words={name: lists.take(rows) for name, lists in self.words.items()},
+        )
+
+    def materialised(self) -> PostFeatures:
+        """The same posts, with each lazy column computed once."""
+
+        def computed(matrix: Any) -> np.ndarray:
+            values = scratch(*matrix.shape)
+            for part in blocks(len(values), 8 * values.shape[1]):
+                values[part] = matrix[part]
+            return values
+
+        return self.replace(dense={name: computed(rows) for name, rows in self.dense.items()})
+
+
+def is_empty() -> pl.Expr:
+    """Whether a post has neither text nor a photo."""
+    return (pl.col("title") == "") & (pl.col("hashtags").list.len() == 0) & ~pl.col("has_image")
+
+
+def caption() -> pl.Expr:
+    """A post's title with its hashtags after it."""
+    tags = pl.col("hashtags").list.eval("#" + pl.element()).list.join(" ")
+    return (pl.col("title") + " " + tags).str.strip_chars()

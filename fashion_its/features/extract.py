@@ -1,0 +1,180 @@
+"""Giving posts the features that a model asks for. Each stage runs only if its setting differs."""
+
+import dataclasses
+import hashlib
+from collections.abc import Iterable
+from typing import Any
+
+import jax
+import numpy as np
+import polars as pl
+from tqdm import tqdm
+
+from fashion_its.errors import InputError
+from fashion_its.features import photos, word_vectors
+from fashion_its.features.arrays import FeatureSettings, PostFeatures, caption, scratch
+from fashion_its.features.words import number_words
+from fashion_its.posts import Posts
+from fashion_its.runtime import hosts
+from fashion_its.runtime.files import BFLOAT16, Location, blocks
+
+GIVEN = "given"
+_TEXTS_AT_ONCE = 100_000
+
+
+def from_posts(posts: Posts) -> PostFeatures:
+    """Posts with no features but the table's own `image_features`."""
+    # Until it is read, a photo is known by its file's name, which survives a move of the folder.
+    paths = posts.table["image"].str.extract(r"([^/]*)$").fill_null("")
+    table = posts.table.with_columns(
+        position=pl.int_range(pl.len()),
+        has_image=False,
+        greyscale=False,
+        photo=pl.Series(_digests(p.encode() for p in paths) * (paths != "").to_numpy()),
+    )
+    features = PostFeatures(table, posts.source, notes={"left_out": posts.left_out})
+    if posts.image_features is None:
+        return _with_content(features)
+    rows = table["feature_row"].fill_null(-1).to_numpy()
+    values, digests = _copy_rows(features, posts.image_features, rows)
+    return _with_images(features, FeatureSettings(image=GIVEN), values, digests)
+
+
+def lacks(features: PostFeatures, wanted: FeatureSettings) -> list[str]:
+    """The stages that `complete` would run."""
+    has = features.settings
+    stages = []
+    if wanted.image and has.image != GIVEN and features.table["image"].is_not_null().any():
+        if (has.image, has.label_maps) != (wanted.image, wanted.label_maps):
+            stages.append("image")
+    for name in ("word_vectors", "sentences"):
+        if getattr(wanted, name) not in ("", getattr(has, name)):
+            stages.append(name)
+    return stages
+
+
+def complete(features: PostFeatures, wanted: FeatureSettings) -> PostFeatures:
+    """Adds what is wanted and missing."""
+    stages = lacks(features, wanted)
+    if "image" in stages:
+        features = add_photos(features, wanted)
+    if "word_vectors" in stages:
+        features = _add_words(features, wanted.word_vectors)
+    if "sentences" in stages:
+        features = _add_sentences(features, wanted.sentences)
+    return features
+
+
+def add_photos(
+    features: PostFeatures, wanted: FeatureSettings, shared: Location | None = None
+) -> PostFeatures:
+    """Extracts photo features. Given a `shared` folder, the hosts divide the work."""
+    if wanted.image == GIVEN:
+        raise InputError(
+            f"{features.source} has photos, but the model was trained on image_features; "
+            "give these posts an image_features column made in the same way."
+        )
+    column = features.table["image"]
+    paths = column.drop_nulls().unique(maintain_order=True)
+    team: dict[str, Any] = {}
+    if shared:
+        team = {"host": jax.process_index(), "hosts": jax.process_count()}
+        team |= {"barrier": hosts.barrier, "work_dir": shared}
+    found = photos.photo_features(
+        paths.to_list(),
+        wanted.image,
+        label_maps=wanted.label_maps,
+        label_scheme=wanted.label_scheme,
+        **team,
+    )
+    rows = column.cast(pl.Enum(paths)).to_physical().cast(pl.Int64).fill_null(-1).to_numpy()
+    rows = np.where(found.readable[rows], rows, -1)
+    broken = features.table.filter(pl.col("image").is_in(list(found.problems)))
+    unreadable = [
+        f"row {row}: {path}: {found.problems[path]}" for row, path in broken["row", "image"].rows()
+    ]
+    if not found.readable.any() and len(paths) > 1:
+        raise InputError(f"{features.source}: no photo can be read; the first is {unreadable[0]}")
+    values, _ = _copy_rows(features, found.values, rows)
+    present = rows >= 0
+    notes: dict[str, Any] = {"unreadable": unreadable}
+    if wanted.image == "garments":
+        counts = found.garments[rows[present]].sum(axis=0).tolist()
+        notes["garments"] = dict(zip(photos.GARMENTS, counts, strict=True))
+    features = features.replace(
+        table=features.table.with_columns(greyscale=found.greyscale[rows] & present),
+        notes=features.notes | notes,
+    )
+    return _with_images(features, wanted, values, found.digest[rows] * present)
+
+
+def _copy_rows(
+    features: PostFeatures, matrix: Any, rows: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """matrix[rows] in bfloat16 and a digest of each row, with zeros where a row is -1."""
+    values, digests = scratch(len(rows), matrix.shape[1]), np.zeros(len(rows), np.uint64)
+    having = np.flatnonzero(rows >= 0)
+    having = having[np.argsort(rows[having], kind="stable")]  # Read the source front to back.
+    parts = list(blocks(len(having), 8 * matrix.shape[1]))
+    for part in tqdm(parts, "Copying photo features", leave=False, delay=2):
+        posts = having[part]
+        with np.errstate(over="ignore", invalid="ignore"):
+            block = np.asarray(matrix[rows[posts]], np.float32)
+        usable = np.abs(block).max(axis=1) < 1e15  # False for NaN; larger squares overflow
+        if not usable.all():
+            row = features.table["row"][int(posts[usable.argmin()])]
+            raise InputError(
+                f"{features.source}, row {row}: image_features must be finite and below 1e15."
+            )
+        values[posts] = packed = block.astype(BFLOAT16)
+        digests[posts] = _digests(packed.view(np.uint8))
+    return values, digests
+
+
+def _with_images(
+    features: PostFeatures, made: FeatureSettings, values: np.ndarray, digests: np.ndarray
+) -> PostFeatures:
+    settings = dataclasses.replace(
+        features.settings,
+        image=made.image,
+        label_maps=made.label_maps,
+        label_scheme=made.label_scheme,
+    )
+    table = features.table.with_columns(photo=digests, has_image=digests != 0)
+    dense = features.dense | {"image": values}
+    return _with_content(features.replace(table=table, settings=settings, dense=dense))
+
+
+def _with_content(features: PostFeatures) -> PostFeatures:
+    texts = features.table.select(caption() + "\0" + pl.col("photo").cast(pl.String)).to_series()
+    content = _digests(text.encode() for text in texts)
+    return features.replace(table=features.table.with_columns(content=content))
+
+
+def _digests(items: Iterable[Any]) -> np.ndarray:
+    return np.frombuffer(b"".join(hashlib.sha256(item).digest()[:8] for item in items), "<u8")
+
+
+def _add_words(features: PostFeatures, name: str) -> PostFeatures:
+    source = word_vectors.open_source(name)
+    words, vocabulary = number_words(features.table, source.known)
+    return features.replace(
+        settings=dataclasses.replace(features.settings, word_vectors=name),
+        words=words,
+        vocabulary=vocabulary,
+        word_table=word_vectors.word_table(vocabulary, source),
+    )
+
+
+def _add_sentences(features: PostFeatures, model: str) -> PostFeatures:
+    from fashion_its.features.sentences import input_table, sentence_vectors
+
+    texts = features.table.select(caption()).to_series()
+    values = scratch(len(texts), input_table(model).shape[1])
+    for start in range(0, len(texts), _TEXTS_AT_ONCE):
+        some = texts.slice(start, _TEXTS_AT_ONCE).to_list()
+        values[start : start + len(some)] = sentence_vectors(some, model)
+    return features.replace(
+        settings=dataclasses.replace(features.settings, sentences=model),
+        dense=features.dense | {"sentence": values},
+    )

@@ -1,0 +1,54 @@
+"""Hashed n-grams of many texts at once. The hashes are part of the workdir format."""
+
+import zlib
+from typing import NamedTuple
+
+import numpy as np
+import polars as pl
+from jaxtyping import Int, UInt64
+
+BITS = 22
+BUCKETS = 1 << BITS
+
+
+class Grams(NamedTuple):
+    """A sparse texts x BUCKETS matrix of counts, in row order."""
+
+    rows: Int[np.ndarray, " entries"]
+    ids: Int[np.ndarray, " entries"]
+    counts: Int[np.ndarray, " entries"]
+
+
+def scramble(bits: UInt64[np.ndarray, " n"]) -> UInt64[np.ndarray, " n"]:
+    bits = (bits ^ (bits >> np.uint64(31))) * np.uint64(0x9E3779B97F4A7C15)
+    return bits ^ (bits >> np.uint64(29))
+
+
+def character_keys(texts: pl.Series, longest: int, salt: int) -> Int[np.ndarray, " uses"]:
+    """A key for each use of a character 1- to `longest`-gram."""
+    codes = np.frombuffer("".join(texts.to_list()).encode("utf-32-le"), np.uint32)
+    return _keys(codes, texts.str.len_chars().to_numpy(), longest, salt)
+
+
+def word_keys(words: pl.Series, salt: int) -> Int[np.ndarray, " uses"]:
+    """A key for each word of a series of lists."""
+    flat = words.explode(empty_as_null=False).to_list()
+    codes = np.array([zlib.crc32(word.encode()) for word in flat], np.uint32)
+    return _keys(codes, words.list.len().to_numpy(), 1, salt)
+
+
+def count(*keys: Int[np.ndarray, " _"]) -> Grams:
+    distinct, counts = np.unique(np.concatenate(keys), return_counts=True)
+    return Grams(distinct >> BITS, distinct & (BUCKETS - 1), counts)
+
+
+def _keys(codes: np.ndarray, lengths: np.ndarray, longest: int, salt: int) -> np.ndarray:
+    rows = np.repeat(np.arange(len(lengths)), lengths)
+    bits, keys = np.full(len(codes), salt, np.uint64), []
+    for extra in range(longest):
+        last = codes[extra:]
+        bits = scramble(bits[: len(last)] * np.uint64(1_000_003) + last)
+        within_one_text = rows[: len(last)] == rows[extra:]
+        key = rows[extra:] << BITS | (bits >> np.uint64(64 - BITS)).astype(np.int64)
+        keys.append(key[within_one_text])
+    return np.concatenate(keys)
