@@ -1,0 +1,1 @@
+"""Posts as device arrays, their splits, and the sampler."""

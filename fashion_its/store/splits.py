@@ -1,0 +1,132 @@
+"""Which posts are trained on, watched and tested. No split depends on the run's seed."""
+
+import dataclasses
+import hashlib
+
+import numpy as np
+import polars as pl
+
+from fashion_its.errors import InputError
+from fashion_its.features.arrays import PostFeatures
+
+ITEM_TO_SET, BRANDS = "item_to_set", "brands"
+TEST_SHARE = 0.2
+VALIDATION_SHARE = 0.1
+MOST_VALIDATION_OWNERS = 1000
+BRAND_TEST_POSTS = 10
+BRAND_LEAST_POSTS = 20
+BRAND_VALIDATION_POSTS = 5
+
+
+@dataclasses.dataclass(frozen=True)
+class Folds:
+    """Cross-validation: the owners are dealt into `count` hands, and hand `index` is the test."""
+
+    count: int = 0
+    index: int = 0
+
+
+def timeline(features: PostFeatures) -> pl.DataFrame:
+    """Posts by owner and time, with `at` (the row in `features`) and `age` (0 for the latest)."""
+    table = features.table.drop("time", "feature_row").with_columns(at=pl.int_range(pl.len()))
+    return renumber(table.sort("owner", "position"))
+
+
+def renumber(posts: pl.DataFrame) -> pl.DataFrame:
+    return posts.with_columns(
+        age=pl.int_range(pl.len()).reverse().over("owner"), posts=pl.len().over("owner")
+    )
+
+
+def split_posts(
+    features: PostFeatures, protocol: str, validate: bool, folds: Folds | None = None
+) -> pl.DataFrame:
+    """The timeline with a `part` (train, validation or test) and `trained` for each post."""
+    posts = timeline(features)
+    if protocol == BRANDS:
+        posts = _split_by_post(posts, validate)
+    else:
+        posts = _split_by_owner(posts, validate, folds or Folds())
+    posts = posts.with_columns(trained=pl.col("trained") & ~pl.col("greyscale"))
+    sizes = posts.filter("trained")["owner"].value_counts()["count"]
+    if len(sizes) < 2 or (sizes < 2).all():
+        raise InputError(
+            f"{features.source} has too few owners to train on: {len(sizes)} of its "
+            f"{posts['owner'].n_unique()} have posts left once the test and validation posts are "
+            "held out. Training needs 2 such owners, one of them with 2 such posts."
+        )
+    return posts
+
+
+def _shuffled(owners: pl.Series, salt: str) -> list[str]:
+    """Owners in an order that depends on their names alone."""
+    return sorted(
+        owners.unique(), key=lambda name: hashlib.sha256(f"{salt}{name}".encode()).digest()
+    )
+
+
+def mark_test_owners(posts: pl.DataFrame, folds: Folds) -> pl.Expr:
+    if folds.count:
+        test = _shuffled(posts["owner"], "fold")[folds.index :: folds.count]
+    elif posts["split"].is_not_null().any():
+        return pl.col("split").eq_missing("test")
+    else:
+        owners = _shuffled(posts["owner"], "test")
+        test = owners[: round(TEST_SHARE * len(owners))]
+    return pl.col("owner").is_in(test)
+
+
+def _split_by_owner(posts: pl.DataFrame, validate: bool, folds: Folds) -> pl.DataFrame:
+    is_test = mark_test_owners(posts, folds)
+    eligible = _shuffled(posts.filter(~is_test, pl.col("posts") >= 2)["owner"], "validation")
+    wanted = np.clip(round(VALIDATION_SHARE * len(eligible)), 2, MOST_VALIDATION_OWNERS)
+    validation = eligible[: wanted if validate and len(eligible) >= 6 else 0]
+    posts = posts.with_columns(part=_part(is_test, pl.col("owner").is_in(validation)))
+    # Every owner's latest post is in the pool of candidates.
+    return posts.with_columns(trained=(pl.col("part") == "train") & (pl.col("age") > 0))
+
+
+def is_brand_test_post(posts: pl.DataFrame) -> pl.Expr:
+    if posts["held_out"].any():
+        return pl.col("held_out")
+    return (pl.col("posts") >= BRAND_LEAST_POSTS) & (pl.col("age") < BRAND_TEST_POSTS)
+
+
+def _split_by_post(posts: pl.DataFrame, validate: bool) -> pl.DataFrame:
+    is_test = is_brand_test_post(posts)
+    left = (~is_test).sum().over("owner")
+    newer = (~is_test).cum_sum(reverse=True).over("owner")
+    watched = (left // 10).clip(0, BRAND_VALIDATION_POSTS if validate else 0)
+    posts = posts.with_columns(part=_part(is_test, newer <= watched))
+    # A brand that posts the same thing twice must not be tested on what it was trained on.
+    is_train = pl.col("part") == "train"
+    return posts.with_columns(trained=is_train.all().over("owner", "content"))
+
+
+def _part(is_test: pl.Expr, is_validation: pl.Expr) -> pl.Expr:
+    return (
+        pl.when(is_test)
+        .then(pl.lit("test"))
+        .when(is_validation)
+        .then(pl.lit("validation"))
+        .otherwise(pl.lit("train"))
+    )
+
+
+def describe(posts: pl.DataFrame) -> str:
+    """One line on how the posts were divided."""
+    parts = []
+    for name, chosen in {
+        "Training on": pl.col("trained"),
+        "validating on": pl.col("part") == "validation",
+        "testing on": pl.col("part") == "test",
+    }.items():
+        some = posts.filter(chosen)
+        parts.append(f"{name} {len(some):,} posts of {some['owner'].n_unique():,} owners")
+    held = posts.filter(pl.col("part") == "train", ~pl.col("trained"))
+    sizes = posts.filter(pl.col("part") == "train").group_by("owner").agg(pl.col("trained").sum())
+    return (
+        f"{', '.join(parts)}. Held back from training: {len(held):,} posts that are candidates "
+        f"in a test or greyscale ({held['greyscale'].sum():,}). Training owners with under 2 "
+        f"posts, who give no set: {(sizes['trained'] < 2).sum():,}."
+    )
