@@ -1,0 +1,84 @@
+"""What every method is made of: encode a post, profile an owner, score posts for a profile."""
+
+from typing import Any, ClassVar, NamedTuple
+
+import flax.linen as nn
+import jax.numpy as jnp
+from jaxtyping import Array, Bool, Float, Int, UInt32
+
+from fashion_its.features.arrays import PostFeatures, Rows
+from fashion_its.store.shards import Batch
+
+Profile = Any  # any tree of arrays
+Statistics = dict[str, Any]
+
+
+class History(NamedTuple):
+    """One owner, as a metric sees it."""
+
+    posts: Float[Array, "posts width"]  # encoded
+    mask: Bool[Array, " posts"]  # False for padding, whose values mean nothing
+    owner: Int[Array, ""]  # its number among the training owners, for metrics that keep a table
+    noise: UInt32[Array, ""] | None = None  # for dropout; None outside training
+
+
+class Encoder(nn.Module):
+    """Turns each post, on its own, into one vector."""
+
+    dtype: Any = jnp.float32
+
+    def __call__(
+        self, batch: Batch, noise: UInt32[Array, " posts"] | None = None
+    ) -> Float[Array, "posts width"]:
+        raise NotImplementedError
+
+    @nn.nowrap
+    def fit(self, features: PostFeatures, rows: Rows) -> Statistics:
+        """Statistics of the training posts, which the encoder reads from its `stats` collection."""
+        return {}
+
+    @nn.nowrap
+    def inputs(self, features: PostFeatures, stats: Statistics) -> PostFeatures:
+        """Only the columns that the encoder reads, with any that it derives on the host."""
+        return features
+
+
+class Metric(nn.Module):
+    """Scores posts for one owner. The framework maps it over owners, and tiles and shards posts.
+
+    Define `profile` and `score`. Create parameters in `setup`, or under `nn.compact`.
+    """
+
+    uses_history: ClassVar[bool] = True  # False: the profile comes from `history.owner` alone
+
+    dtype: Any = jnp.float32  # of matrix products' operands
+    training: bool = False
+
+    def profile(self, history: History) -> Profile:
+        raise NotImplementedError
+
+    def score(
+        self, profile: Profile, queries: Float[Array, "queries width"]
+    ) -> Float[Array, " queries"]:
+        """Higher is better. A query's score must not depend on the other queries."""
+        raise NotImplementedError
+
+    def exact_score(
+        self, profile: Profile, queries: Float[Array, "queries width"]
+    ) -> Float[Array, " queries"]:
+        """The same score in a slower form that rounds less, used on a few queries at a time."""
+        return self.score(profile, queries)
+
+    def explain(
+        self, profile: Profile, queries: Float[Array, "queries width"]
+    ) -> Float[Array, "posts queries"] | None:
+        """Each history post's share in each score, if the metric can tell."""
+        return None
+
+    def penalty(self, history: History) -> Float[Array, ""]:
+        """Added to the loss for each row of the batch, undivided."""
+        return jnp.zeros(())
+
+    def centred(self, posts: Float[Array, "*posts width"]) -> Float[Array, "*posts width"]:
+        """Posts less a point in their midst, around which expanded distances cancel least."""
+        return posts - self.get_variable("stats", "centre", 0.0)

@@ -1,0 +1,98 @@
+"""Metrics that learn a vector for each brand: PCD, and the baselines of its poster."""
+
+from typing import ClassVar
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Float
+
+from fashion_its.models.base import History, Metric
+from fashion_its.models.layers import MLP, Dense, unit
+from fashion_its.models.set_metrics import Queries, Scores
+from fashion_its.runtime.precision import dot
+from fashion_its.runtime.randomness import dropout, mix
+
+Vector = Float[Array, " width"]
+
+
+class BrandVector(Metric):
+    """One free vector a brand, and a dot product: DVBPR. With `cosine` at test, PCD1H."""
+
+    uses_history: ClassVar[bool] = False
+
+    owners: int = 1
+    width: int = 1024
+    spread: float = 0.02  # of the initial vectors
+    cosine: str = "never"  # never, test or always
+
+    @nn.compact
+    def profile(self, history: History) -> Vector:
+        init = nn.initializers.normal(self.spread)
+        return self.param("brands", init, (self.owners, self.width))[history.owner]
+
+    def score(self, profile: Vector, queries: Queries) -> Scores:
+        if self.cosine == "always" or (self.cosine == "test" and not self.training):
+            profile, queries = unit(profile), unit(queries)
+        return dot("d,qd->q", profile, queries, self.dtype)
+
+
+class PCD(BrandVector):
+    """A brand is a signed mix of shared associations: W[b]·A / associations."""
+
+    cosine: str = "test"
+    associations: int = 2000
+    dropout: float = 0.5
+    l1: float = 2e-4
+
+    def setup(self) -> None:
+        init = nn.initializers.normal(1.0)
+        self.weights = self.param("weights", init, (self.owners, self.associations))
+        self.vectors = self.param("vectors", init, (self.associations, self.width))
+
+    def profile(self, history: History) -> Vector:
+        weights = dropout(self.weights[history.owner], self.dropout, history.noise, layer=0)
+        return dot("a,ad->d", weights, self.vectors, self.dtype) / self.associations
+
+    def penalty(self, history: History) -> Float[Array, ""]:
+        return self.l1 * jnp.abs(self.weights[history.owner]).sum()
+
+
+class CDL(BrandVector):
+    """A brand tower beside the photo tower; the score is their negated squared distance."""
+
+    spread: float = 1.0
+
+    @nn.compact
+    def profile(self, history: History) -> Vector:
+        tower = MLP((self.width, self.width), self.dtype, mapped=True)
+        return tower(super().profile(history))
+
+    def score(self, profile: Vector, queries: Queries) -> Scores:
+        profile, queries = self.centred(profile), self.centred(queries)
+        cross = dot("d,qd->q", profile, queries, self.dtype)
+        return (2 * cross - (profile**2).sum() - (queries**2).sum(axis=1)) / self.width**0.5
+
+
+class NPR(BrandVector):
+    """brand ⊙ projected photo, through a ReLU layer."""
+
+    spread: float = 1.0
+
+    @nn.compact
+    def score(self, profile: Vector, queries: Queries) -> Scores:
+        return Dense(1)(nn.relu(profile * queries))[:, 0]
+
+
+class Chance(Metric):
+    """A random ranking: a hash of the owner and the post."""
+
+    uses_history: ClassVar[bool] = False
+
+    def profile(self, history: History) -> Array:
+        return history.owner
+
+    def score(self, profile: Array, queries: Queries) -> Scores:
+        bits = jax.lax.bitcast_convert_type(queries.astype(jnp.float32), jnp.uint32)
+        post = mix(bits, jnp.arange(bits.shape[1])).sum(axis=1)
+        return (mix(profile, post) >> 8) / 2.0**24

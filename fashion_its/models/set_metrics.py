@@ -1,0 +1,158 @@
+"""The item-to-set metrics (Eq. 4-11) and DN4. A score is a negated squared distance."""
+
+from typing import NamedTuple
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Float
+
+from fashion_its.models.base import History, Metric
+from fashion_its.models.layers import EXCLUDED, MLP, masked_mean, set_statistics, unit
+from fashion_its.runtime.precision import dot
+
+Queries = Float[Array, "queries width"]
+Scores = Float[Array, " queries"]
+Weights = Float[Array, "posts queries"]
+
+
+class WeightedSet(NamedTuple):
+    posts: Float[Array, "posts width"]  # centred; zeros for padding
+    logits: Float[Array, " posts"]  # v, or EXCLUDED for padding
+    scale: Float[Array, " width"] | None  # s = t(S)²
+
+
+class ItemToSet(Metric):
+    """D(S, q) = ‖t(S) ⊙ (Σ αᵢfᵢ − q)‖², with α = softmax(u + v) (Eq. 6, 9 and 11).
+
+    Switching off all three parts leaves the distance to the set's mean (Eq. 4).
+    """
+
+    neighbour: bool = True  # u = −γ‖fᵢ − q‖² (Eq. 7)
+    intra_set: bool = True  # v = MLP([fᵢ, stat(S)]) (Eq. 8)
+    user_scaling: bool = True  # t = softmax(MLP(stat(S))) (Eq. 10)
+    scale_sums_to_one: bool = False  # Eq. 10 as printed, which does not train; else t has mean 1
+    hidden: int = 256
+
+    def setup(self) -> None:
+        if self.neighbour:
+            self.gamma = nn.softplus(self.param("gamma", nn.initializers.zeros, ()))
+
+    @nn.compact
+    def profile(self, history: History) -> WeightedSet:
+        posts, mask = jnp.where(history.mask[:, None], history.posts, 0), history.mask
+        width = posts.shape[1]
+        stat = set_statistics(posts, mask)
+        logits, scale = jnp.zeros(len(posts)), None
+        if self.intra_set:
+            logits = MLP((self.hidden, 1), self.dtype, mapped=True, name="v")(posts, stat)[:, 0]
+        if self.user_scaling:
+            t = nn.softmax(MLP((self.hidden, width), self.dtype, 0.1, True, name="t")(stat))
+            scale = (t if self.scale_sums_to_one else t * width) ** 2
+        centred = jnp.where(mask[:, None], self.centred(posts), 0)
+        return WeightedSet(centred, jnp.where(mask, logits, EXCLUDED), scale)
+
+    def score(self, profile: WeightedSet, queries: Queries) -> Scores:
+        """The matrix form: D = αᵀGα − 2 Σ αᵢ (s⊙fᵢ)·q + s·q², with Gᵢⱼ = (s⊙fᵢ)·fⱼ."""
+        posts, logits, scale = profile
+        if not self.neighbour:  # α is the same for all queries: the set is one point.
+            posts = (nn.softmax(logits)[:, None] * posts).sum(axis=0, keepdims=True)
+        queries = self.centred(queries)
+        if self.neighbour and len(posts) >= posts.shape[1]:  # G would outgrow the posts themselves.
+            alpha = self._alpha(profile, dot("kd,qd->kq", posts, queries, self.dtype))
+            return -_distance(dot("kq,kd->qd", alpha, posts, self.dtype), queries, scale)
+        scaled = posts if scale is None else posts * scale
+        cross = dot("kd,qd->kq", scaled, queries, self.dtype)
+        gram = dot("kd,ld->kl", scaled, posts, self.dtype)
+        if scale is None:
+            square = (queries * queries).sum(axis=1)
+        else:
+            square = dot("d,qd->q", scale, queries * queries, self.dtype)
+        if not self.neighbour:
+            return -jnp.maximum(gram[0, 0] - 2 * cross[0] + square, 0)
+        plain = cross if scale is None else dot("kd,qd->kq", posts, queries, self.dtype)
+        alpha = self._alpha(profile, plain)
+        mixed = dot("kl,lq->kq", gram, alpha, jnp.promote_types(self.dtype, jnp.float32))
+        return -jnp.maximum((alpha * (mixed - 2 * cross)).sum(axis=0) + square, 0)
+
+    def _alpha(self, profile: WeightedSet, products: Weights) -> Weights:
+        """α from the products fᵢ·q alone: ‖q‖² cancels in the softmax."""
+        bias = profile.logits - self.gamma * (profile.posts**2).sum(axis=1)
+        return nn.softmax(bias[:, None] + 2 * self.gamma * products, axis=0)
+
+    def explain(self, profile: WeightedSet, queries: Queries) -> Weights:
+        logits = jnp.broadcast_to(profile.logits[:, None], (len(profile.posts), len(queries)))
+        if self.neighbour:
+            logits -= self.gamma * _distance(profile.posts[:, None], self.centred(queries))
+        return nn.softmax(logits, axis=0)
+
+    def exact_score(self, profile: WeightedSet, queries: Queries) -> Scores:
+        """Eq. 11 as written."""
+        blend = dot("kq,kd->qd", self.explain(profile, queries), profile.posts, self.dtype)
+        return -_distance(blend, self.centred(queries), profile.scale)
+
+
+class Nearest(Metric):
+    """Eq. 5: the distance to the set's nearest post."""
+
+    def profile(self, history: History) -> WeightedSet:
+        posts = jnp.where(history.mask[:, None], self.centred(history.posts), 0)
+        return WeightedSet(posts, jnp.where(history.mask, 0, EXCLUDED), None)
+
+    def score(self, profile: WeightedSet, queries: Queries) -> Scores:
+        queries = self.centred(queries)
+        bias = profile.logits - (profile.posts**2).sum(axis=1)
+        closeness = bias[:, None] + 2 * dot("kd,qd->kq", profile.posts, queries, self.dtype)
+        return jnp.minimum(closeness.max(axis=0) - (queries * queries).sum(axis=1), 0)
+
+    def exact_score(self, profile: WeightedSet, queries: Queries) -> Scores:
+        return self._closeness(profile, queries).max(axis=0)
+
+    def explain(self, profile: WeightedSet, queries: Queries) -> Weights:
+        return nn.one_hot(self._closeness(profile, queries).argmax(0), len(profile.posts), axis=0)
+
+    def _closeness(self, profile: WeightedSet, queries: Queries) -> Weights:
+        return profile.logits[:, None] - _distance(profile.posts[:, None], self.centred(queries))
+
+
+class NearestCosines(Metric):
+    """The sum of the highest cosines to the set's posts: DN4 with 3, the nearest post with 1."""
+
+    neighbours: int = 3
+
+    def profile(self, history: History) -> History:
+        return history._replace(posts=unit(jnp.where(history.mask[:, None], history.posts, 0)))
+
+    def score(self, profile: History, queries: Queries) -> Scores:
+        return (self._cosines(profile, queries) * self._chosen(profile, queries)).sum(axis=0)
+
+    def explain(self, profile: History, queries: Queries) -> Weights:
+        chosen = self._chosen(profile, queries)
+        return chosen / chosen.sum(axis=0)
+
+    def _cosines(self, profile: History, queries: Queries) -> Weights:
+        return dot("kd,qd->kq", profile.posts, unit(queries), self.dtype)
+
+    def _chosen(self, profile: History, queries: Queries) -> Weights:
+        """Ones at each query's neighbours. A few maxima cost less than a sort."""
+        cosines = jax.lax.stop_gradient(self._cosines(profile, queries))
+        free = jnp.broadcast_to(profile.mask[:, None], cosines.shape)
+        for _ in range(self.neighbours):
+            best = jnp.where(free, cosines, EXCLUDED).argmax(axis=0)
+            free &= jnp.arange(len(cosines))[:, None] != best
+        return (profile.mask[:, None] & ~free).astype(cosines.dtype)
+
+
+class MeanCosine(Metric):
+    """The cosine to the set's mean. On frozen photo features, this is BrandAVG."""
+
+    def profile(self, history: History) -> Float[Array, " width"]:
+        return unit(masked_mean(history.posts, history.mask))
+
+    def score(self, profile: Float[Array, " width"], queries: Queries) -> Scores:
+        return dot("d,qd->q", profile, unit(queries), self.dtype)
+
+
+def _distance(a: Array, b: Array, scale: Float[Array, " width"] | None = None) -> Array:
+    squares = (a - b) ** 2
+    return (squares if scale is None else squares * scale).sum(axis=-1)
