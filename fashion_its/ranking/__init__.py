@@ -1,0 +1,1 @@
+"""Scoring sets against posts in tiles, and the two evaluation protocols."""

@@ -1,0 +1,53 @@
+"""Ranking measures. A tie counts as its expectation over the orders that could break it."""
+
+import numpy as np
+from jaxtyping import Bool, Float, Int
+
+Scores = Float[np.ndarray, " posts"]
+Relevant = Bool[np.ndarray, " posts"]
+
+
+def recall(
+    above: Int[np.ndarray, " trials"], tied: Int[np.ndarray, " trials"], k: int
+) -> Float[np.ndarray, " trials"]:
+    """The chance of a place in the top k, for a target that is one of `tied` equal posts."""
+    return np.clip((k - above) / tied, 0, 1)
+
+
+def auc(positives: Scores, negatives: Scores, tie: float = 0.5) -> float:
+    """The chance that a positive outscores a negative."""
+    ordered = np.sort(negatives)
+    below, up_to = np.searchsorted(ordered, positives), np.searchsorted(ordered, positives, "right")
+    return float((below + tie * (up_to - below)).mean() / len(negatives))
+
+
+def ndcg(scores: Scores, relevant: Relevant, k: int, authors: bool = False) -> float:
+    """Discounts are 1/log₂(rank + 1), or the brand authors' 1, 1, 1/log₂3, ..."""
+    ranks = np.arange(1, len(scores) + 1)
+    discounts = (ranks <= k) / np.log2(np.maximum(ranks, 2) if authors else ranks + 1)
+    totals = np.concatenate([[0], np.cumsum(discounts)])
+    above, tied = _standing(scores, scores[relevant])
+    return float(((totals[above + tied] - totals[above]) / tied).sum() / totals[relevant.sum()])
+
+
+def first_relevant_rank(scores: Scores, relevant: Relevant) -> float:
+    """The rank, from 1, of the best relevant post."""
+    best = scores[relevant].max(keepdims=True)
+    above, tied = _standing(scores, best)
+    return float(above[0] + (tied[0] + 1) / ((scores[relevant] == best).sum() + 1))
+
+
+def _standing(scores: Scores, chosen: Scores) -> tuple[np.ndarray, np.ndarray]:
+    """How many scores are above, and how many equal to, each chosen one."""
+    ordered = np.sort(scores)
+    up_to = np.searchsorted(ordered, chosen, "right")
+    return len(scores) - up_to, up_to - np.searchsorted(ordered, chosen)
+
+
+def half_width(values: Float[np.ndarray, " owners"]) -> float | None:
+    """Half of the 95% Student interval of the mean; None for a single value."""
+    from scipy.special import stdtrit
+
+    if len(values) < 2:
+        return None
+    return float(stdtrit(len(values) - 1, 0.975) * values.std(ddof=1) / np.sqrt(len(values)))

@@ -1,0 +1,201 @@
+"""The one tiled scorer. Candidates are split over the devices, and owners go through in batches."""
+
+import dataclasses
+import functools
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.sharding import Mesh
+from jaxtyping import Array, Float, Int
+from tqdm import tqdm
+
+from fashion_its.errors import RunError
+from fashion_its.features.arrays import PostFeatures, Ragged, Rows, scratch
+from fashion_its.models.base import History, Profile
+from fashion_its.models.method import Method, Variables
+from fashion_its.runtime import hosts
+from fashion_its.runtime import mesh as meshes
+from fashion_its.runtime.mesh import AXIS, SPLIT, WHOLE
+from fashion_its.runtime.shapes import bucket, ceil_div, pad_rows, round_up
+from fashion_its.store.shards import Batch, host_batch
+
+Encoded = Float[np.ndarray, "posts width"]
+
+
+class Tiling(NamedTuple):
+    encoded: int  # posts that a device encodes at once
+    history: int  # history posts, over all owners of a batch
+    queries: int  # candidates that they meet at once
+
+
+def default_tiling() -> Tiling:
+    """A CPU wants a tile's scores to stay in cache; an accelerator wants large products."""
+    return Tiling(1024, 640, 1024) if jax.default_backend() == "cpu" else Tiling(8192, 8192, 16384)
+
+
+class Sets(NamedTuple):
+    """Owners to rank for."""
+
+    posts: Encoded
+    members: Ragged  # each set's rows of `posts`
+    owners: Int[np.ndarray, " sets"]  # numbers among the training owners
+
+
+class Candidates(NamedTuple):
+    """Encoded posts, on the host and split over the devices."""
+
+    posts: Encoded
+    shards: Float[Array, "padded width"]
+
+
+@dataclasses.dataclass
+class Scorer:
+    method: Method
+    variables: Variables
+    mesh: Mesh
+    tiling: Tiling = dataclasses.field(default_factory=default_tiling)
+
+    def __post_init__(self) -> None:
+        self.variables = meshes.replicate(self.mesh, self.variables)
+
+    def encode_blocks(self, features: PostFeatures) -> Iterator[Encoded]:
+        """Encodes posts in order, in one compiled shape. `features` are the encoder's inputs."""
+        size = min(bucket(ceil_div(len(features), self.mesh.size), 16), self.tiling.encoded)
+        edges = np.minimum(np.arange(0, len(features) + size, size), len(features))
+        tokens = {
+            field: bucket(np.diff(lists.offsets[edges]).max(initial=0), 256)
+            for field, lists in features.words.items()
+        }
+
+        def start_block(first: int) -> Array:
+            batch = meshes.split(
+                self.mesh, lambda device: host_batch(features, first + device * size, size, tokens)
+            )
+            return _encode(self.method, self.mesh, self.variables, batch)
+
+        starts = range(0, len(features), size * self.mesh.size)
+        running = start_block(0)
+        for first in tqdm(starts, "Encoding", leave=False, delay=2, disable=not hosts.is_first()):
+            done, following = running, first + starts.step
+            if following < len(features):  # The host prepares a block while the last one runs.
+                running = start_block(following)
+            yield np.asarray(done)[: len(features) - first]
+
+    def encode(self, features: PostFeatures) -> Encoded:
+        encoded, done = np.zeros((0, 1), np.float32), 0
+        for block in self.encode_blocks(features):
+            if not done:
+                encoded = scratch(len(features), block.shape[1], block.dtype)
+            encoded[done : done + len(block)] = block
+            done += len(block)
+        return encoded
+
+    def place(self, posts: Encoded) -> Candidates:
+        size = ceil_div(len(posts), self.mesh.size)
+        if size < self.tiling.queries:  # Small catalogues share a few compiled shapes.
+            size = min(bucket(size, 64), self.tiling.queries)
+
+        def part(device: int) -> np.ndarray:
+            rows = pad_rows(posts[device * size : (device + 1) * size], size)
+            return rows.view(np.uint16) if rows.dtype == jnp.bfloat16 else rows
+
+        return Candidates(posts, meshes.split(self.mesh, part))
+
+    def profiles(self, sets: Sets) -> Iterator[tuple[Rows, Profile]]:
+        """Batches of sets of similar size, with their profiles; a short batch repeats its last."""
+        sizes = np.diff(sets.members.offsets)
+        classes = np.ceil(np.log2(np.maximum(sizes, 16)))
+        for size_class in np.unique(classes):
+            chosen = np.flatnonzero(classes == size_class)
+            largest = max(int(sizes[chosen].max()), 1)
+            size = round_up(largest, max(bucket(largest) // 8, 1))
+            batch = min(bucket(len(chosen)), max(self.tiling.history // max(size, 4), 1))
+            for start in range(0, len(chosen), batch):
+                which = chosen[start : start + batch]
+                padded = pad_rows(which, batch, which[-1])
+                histories = meshes.replicate(self.mesh, _histories(sets, padded, size))
+                yield which, call(self.method, "profile", self.variables, histories)
+
+    def scores(
+        self, sets: Sets, pool: Encoded
+    ) -> Iterator[tuple[Rows, Float[np.ndarray, "sets pool"]]]:
+        """Every set's score for every post of the pool, a batch of sets at a time."""
+        shards = self.place(pool).shards
+        for which, profiles in self.profiles(sets):
+            block = _all_scores(
+                self.method, self.mesh, self.tiling.queries, self.variables, profiles, shards
+            )
+            yield which, np.asarray(block)[: len(which), : len(pool)]
+
+
+def _histories(sets: Sets, which: Rows, size: int) -> History:
+    offsets, ids = sets.members
+    places = offsets[which, None] + np.arange(size)
+    mask = places < offsets[which + 1, None]
+    rows = ids[np.where(mask, places, offsets[which, None])] if len(ids) else places * 0
+    posts = sets.posts[rows] if len(sets.posts) else np.zeros((*rows.shape, 1), np.float32)
+    return History(posts, mask, sets.owners[which].astype(np.int32))
+
+
+def require_finite(scores: np.ndarray) -> None:
+    if not np.isfinite(scores).all():
+        raise RunError(
+            "The model gives NaN or infinite scores, which cannot be ranked. "
+            "Check the metric with `fashion-its check`, or train with a lower learning rate."
+        )
+
+
+@functools.partial(jax.jit, static_argnums=(0, 1))
+def call(method: Method, name: str, variables: Variables, *arguments: Any) -> Any:
+    """One of the metric's functions for a batch of owners."""
+    return method.each(name, variables, *arguments)
+
+
+def fold_tiles(
+    fold: Callable[[Any, Float[Array, "owners tile"], Int[Array, ""], Int[Array, ""]], Any],
+    state: Any,
+    score: Callable[[Float[Array, "tile width"]], Float[Array, "owners tile"]],
+    shard: Float[Array, "posts width"],
+    tile: int,
+) -> Any:
+    """Calls fold(state, scores, start, fresh) on each tile of one device's candidates.
+
+    The last tile is moved back to fit, so only its posts from row `fresh` on are new.
+    """
+    tile = min(tile, len(shard))
+
+    def body(number: Array, state: Any) -> Any:
+        start = jnp.minimum(number * tile, len(shard) - tile)
+        queries = jax.lax.dynamic_slice_in_dim(shard, start, tile)
+        if queries.dtype == jnp.uint16:
+            queries = jax.lax.bitcast_convert_type(queries, jnp.bfloat16)
+        return fold(state, score(queries), start, number * tile)
+
+    return jax.lax.fori_loop(0, ceil_div(len(shard), tile), body, state)
+
+
+@functools.partial(jax.jit, static_argnums=(0, 1))
+def _encode(method: Method, mesh: Mesh, variables: Variables, batch: Batch) -> Array:
+    def on_device(variables: Variables, batch: Batch) -> Array:
+        return jax.lax.all_gather(method.encode(variables, batch), AXIS, tiled=True)
+
+    return meshes.spread(on_device, mesh, (WHOLE, SPLIT), WHOLE)(variables, batch)
+
+
+@functools.partial(jax.jit, static_argnums=(0, 1, 2))
+def _all_scores(
+    method: Method, mesh: Mesh, tile: int, variables: Variables, profiles: Profile, shards: Array
+) -> Float[Array, "owners padded"]:
+    def on_device(variables: Variables, profiles: Profile, shard: Array) -> Array:
+        def keep(table: Array, scores: Array, start: Array, fresh: Array) -> Array:
+            return jax.lax.dynamic_update_slice_in_dim(table, scores, start, axis=1)
+
+        table = jnp.zeros((len(jax.tree.leaves(profiles)[0]), len(shard)))
+        score = functools.partial(method.scores, variables, profiles)
+        table = fold_tiles(keep, table, score, shard, tile)
+        return jax.lax.all_gather(table, AXIS, axis=1, tiled=True)
+
+    return meshes.spread(on_device, mesh, (WHOLE, WHOLE, SPLIT), WHOLE)(variables, profiles, shards)

@@ -1,0 +1,141 @@
+"""Each owner's best posts, exactly: a fast scan for a shortlist, then the literal score on that."""
+
+import functools
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.sharding import Mesh
+from jaxtyping import Array, Float, Int
+
+from fashion_its.features.arrays import Ragged, Rows
+from fashion_its.models.base import Profile
+from fashion_its.models.method import Method, Variables
+from fashion_its.ranking.scorer import Candidates, Scorer, Sets, call, fold_tiles, require_finite
+from fashion_its.runtime import mesh as meshes
+from fashion_its.runtime.mesh import AXIS, SPLIT, WHOLE
+from fashion_its.runtime.shapes import bucket, pad_rows
+
+_SPARE = 7  # shortlisted beyond those wanted, before rounding up
+_RESCORED_AT_ONCE = 256
+
+
+class Top(NamedTuple):
+    """Rows are best first. Where the catalogue runs out, `posts` is -1."""
+
+    posts: Int[np.ndarray, "sets top"]
+    scores: Float[np.ndarray, "sets top"]
+    shares: list[Float[np.ndarray, "history top"] | None]  # of each history post, if asked for
+
+
+def top_k(
+    scorer: Scorer,
+    sets: Sets,
+    candidates: Candidates,
+    banned: Ragged,
+    top: int,
+    explain: bool = False,
+) -> Top:
+    """The `top` best candidates for each set, less its `banned` rows. Ties go to the first row."""
+    count, top = len(sets.owners), min(top, len(candidates.posts))
+    found = Top(
+        np.full((count, top), -1), np.full((count, top), -np.inf, np.float32), [None] * count
+    )
+    for which, profiles in scorer.profiles(sets):
+        batch = len(jax.tree.leaves(profiles)[0])
+        own_bans = banned.take(pad_rows(which, batch, which[-1]))
+        posts, scores = _best(scorer, profiles, candidates, own_bans, top)
+        found.posts[which], found.scores[which] = posts[: len(which)], scores[: len(which)]
+        if explain:
+            shares = _call_on_rows(scorer, "explain", profiles, candidates, posts)
+            for place, owner in enumerate(which if shares is not None else ()):
+                found.shares[owner] = shares[place, : np.diff(sets.members.offsets[owner:][:2])[0]]
+    return found
+
+
+def _best(
+    scorer: Scorer, profiles: Profile, candidates: Candidates, banned: Ragged, top: int
+) -> tuple[Int[np.ndarray, "batch top"], Float[np.ndarray, "batch top"]]:
+    """Widens the shortlist until rounding cannot have kept a better post out of it."""
+    size, lengths = len(candidates.posts), np.diff(banned.offsets)
+    bans = np.full((len(lengths), bucket(lengths.max(), 16)), np.iinfo(np.int32).max, np.int32)
+    bans[np.arange(bans.shape[1]) < lengths[:, None]] = banned.ids
+    operands = (scorer.variables, profiles, *meshes.replicate(scorer.mesh, (bans, np.int32(size))))
+    length = bucket(top + _SPARE)
+    while True:
+        plan = (scorer.method, scorer.mesh, scorer.tiling.queries, length)
+        fast, rows, worst = jax.device_get(_shortlist(*plan, *operands, candidates.shards))
+        require_finite(worst)
+        listed = fast > -np.inf
+        parts = [
+            rows[:, i : i + _RESCORED_AT_ONCE] for i in range(0, rows.shape[1], _RESCORED_AT_ONCE)
+        ]
+        exact = np.hstack(
+            [_call_on_rows(scorer, "exact_score", profiles, candidates, p) for p in parts]
+        )
+        require_finite(exact[listed])
+        rounding = np.abs(exact - fast, where=listed, out=np.zeros_like(exact)).max(axis=1)
+        exact = np.where(listed, exact, -np.inf)
+        order = np.lexsort((rows, -exact))[:, :top]
+        scores = np.take_along_axis(exact, order, 1)
+        # A shortlist of equal scores is a run of equal posts, which a longer one would not reorder.
+        settled = (fast[:, -1] + 2 * rounding <= scores[:, -1]) | (
+            exact[:, -1] == scores[:, -1]
+        ) & (fast[:, -1] == np.take_along_axis(fast, order, 1)[:, -1])
+        if settled.all() or length >= size:
+            return np.where(scores > -np.inf, np.take_along_axis(rows, order, 1), -1), scores
+        length *= 4
+
+
+def _call_on_rows(
+    scorer: Scorer, name: str, profiles: Profile, candidates: Candidates, rows: Rows
+) -> np.ndarray:
+    queries = candidates.posts[np.clip(rows, 0, len(candidates.posts) - 1)]
+    queries = meshes.replicate(scorer.mesh, queries)
+    return jax.device_get(call(scorer.method, name, scorer.variables, profiles, queries))
+
+
+@functools.partial(jax.jit, static_argnums=(0, 1, 2, 3))
+def _shortlist(
+    method: Method,
+    mesh: Mesh,
+    tile: int,
+    length: int,
+    variables: Variables,
+    profiles: Profile,
+    bans: Int[Array, "batch bans"],
+    size: Int[Array, ""],
+    shards: Float[Array, "padded width"],
+) -> tuple[Float[Array, "batch length"], Int[Array, "batch length"], Float[Array, ""]]:
+    """The highest fast scores with their rows, and a sum that is NaN if any score was."""
+
+    def merged(scores: Array, rows: Array) -> tuple[Array, Array]:
+        scores, places = jax.lax.top_k(scores, length)
+        return scores, jnp.take_along_axis(rows, places, axis=1)
+
+    def on_device(
+        variables: Variables, profiles: Profile, bans: Array, size: Array, shard: Array
+    ) -> tuple[Array, Array, Array]:
+        first = jax.lax.axis_index(AXIS) * len(shard)
+
+        def keep(state: tuple[Array, ...], scores: Array, start: Array, fresh: Array) -> tuple:
+            best, best_rows, poison = state
+            rows = first + start + jnp.arange(scores.shape[1])
+            open_rows = (rows >= first + fresh) & (rows < size)
+            poison += jnp.where(open_rows, scores * 0, 0).sum()
+            scores = jnp.where(open_rows, scores, -jnp.inf)
+            places = jnp.where(bans >= rows[0], bans - rows[0], len(rows))
+            scores = scores.at[jnp.arange(len(bans))[:, None], places].set(-jnp.inf, mode="drop")
+            rows = jnp.broadcast_to(rows, scores.shape)
+            return *merged(jnp.hstack([best, scores]), jnp.hstack([best_rows, rows])), poison
+
+        shape = (len(bans), length)
+        empty = (jnp.full(shape, -jnp.inf), jnp.zeros(shape, jnp.int32), jnp.zeros(()))
+        score = functools.partial(method.scores, variables, profiles)
+        best, rows, poison = fold_tiles(keep, empty, score, shard, tile)
+        everyones = jax.lax.all_gather((best, rows), AXIS, axis=1, tiled=True)
+        return *merged(*everyones), jax.lax.psum(poison, AXIS)
+
+    layout = (WHOLE, WHOLE, WHOLE, WHOLE, SPLIT)
+    return meshes.spread(on_device, mesh, layout, WHOLE)(variables, profiles, bans, size, shards)
