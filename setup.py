@@ -29,7 +29,9 @@ setup(
         "numpy>=2.1",
         "optax>=0.2.6",
         "orbax-checkpoint>=0.12",
+        "pandas>=2.2",
         "pillow>=12",
+        "psutil>=6",
         "polars>=2.0",
         "pyarrow>=22",
         "regex>=2025.1",
@@ -44,7 +46,7 @@ setup(
     extras_require={
         "cuda": ["jax[cuda13]"],
         "tpu": ["jax[tpu]"],
-        "dev": ["beartype", "hypothesis", "mypy", "pandas", "pytest", "ruff", "scikit-learn"],
+        "dev": ["beartype", "hypothesis", "mypy", "pytest", "ruff", "scikit-learn"],
         "bench": ["torch"],
     },
 )

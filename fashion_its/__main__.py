@@ -1,0 +1,3 @@
+from fashion_its.cli import main
+
+main()

@@ -1,0 +1,50 @@
+"""The `fashion-its` program. Nothing heavy is imported until a command runs."""
+
+import importlib
+import logging
+import os
+import sys
+
+from fashion_its.cli import flags
+from fashion_its.errors import InputError, PeerLostError, PreemptedError, RunError
+
+_PEER_WORDS = ("gloo", "nccl", "coordination", "barrier", "heartbeat", "unavailable")
+
+
+def main() -> None:
+    try:
+        command = flags.parse(sys.argv[1:])
+        if isinstance(command, str):
+            print(command)
+            return
+        handler = logging.StreamHandler()
+        logger = logging.getLogger("fashion_its")
+        logger.addHandler(handler)
+        logger.setLevel(logging.INFO)
+        logger.propagate = False
+        importlib.import_module("fashion_its.cli.commands").run(command)
+    except (InputError, RunError, PreemptedError) as error:
+        _leave(str(error), error.exit_code)
+    except BrokenPipeError:  # The reader, such as `head`, has had enough.
+        os._exit(0)
+    except OSError as error:
+        _leave(str(error), RunError.exit_code)
+    except KeyboardInterrupt:
+        _leave("Interrupted.", 130)
+    except (RuntimeError, ValueError) as error:
+        # XLA has no class for a failed collective or a full device; only its message tells.
+        text = str(error)
+        if "RESOURCE_EXHAUSTED" in text:
+            advice = "Lower train.batch_size or train.tile, or set train.store=host."
+            _leave(f"Out of memory: {text[:200]}\n{advice}", RunError.exit_code)
+        if not any(word in text.lower() for word in _PEER_WORDS):
+            raise
+        advice = "Run the same command again to resume."
+        _leave(f"Lost contact with another host: {text[:200]}\n{advice}", PeerLostError.exit_code)
+
+
+def _leave(message: str, code: int) -> None:
+    print(f"fashion-its: {message}", file=sys.stderr, flush=True)
+    if code == PeerLostError.exit_code:
+        os._exit(code)  # JAX's exit handler would wait for the lost host.
+    sys.exit(code)

@@ -1,0 +1,146 @@
+"""What each command calls. Each returns the text to print, and imports only what it needs."""
+
+import logging
+import os
+import sys
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from fashion_its.cli import output
+from fashion_its.cli.flags import Command
+from fashion_its.configs import load_config, override
+from fashion_its.runtime import hosts
+from fashion_its.runtime.caches import enable_compile_cache
+
+if TYPE_CHECKING:
+    from fashion_its.recommender import Recommender
+
+Overrides = dict[str, str]
+
+
+def run(command: Command) -> None:
+    # Libraries print to standard output, from C++ too; only results may go there.
+    results = os.fdopen(os.dup(sys.stdout.fileno()), "w", encoding="utf-8")
+    os.dup2(sys.stderr.fileno(), sys.stdout.fileno())
+    sys.path.append(str(Path.cwd()))  # for plug-ins, as `python -m` does
+    enable_compile_cache()
+    hosts.join_job()
+    if not hosts.is_first():
+        logging.getLogger("fashion_its").setLevel(logging.ERROR)
+    text = globals()[command.name](command.flags, command.overrides)
+    if hosts.is_first():
+        print(text, file=results, flush=True)
+
+
+def train(flags: Any, overrides: Overrides) -> str:
+    from fashion_its.training import loop, recipe
+
+    loop.train(recipe.config_for(flags.data, flags.config, overrides), flags.data, flags.workdir)
+    return f"Trained in {flags.workdir}; `evaluate` and `recommend` take that as --workdir."
+
+
+def prepare(flags: Any, overrides: Overrides) -> str:
+    from fashion_its.datasets import sources, summary
+    from fashion_its.training import recipe
+
+    config = recipe.pinned(recipe.config_for(flags.data, flags.config, overrides))
+    settings, options = recipe.feature_settings(config), recipe.table_options(config)
+    return summary.summarise(sources.prepare(flags.data, flags.out, settings, options))
+
+
+def evaluate(flags: Any, overrides: Overrides) -> str:
+    from fashion_its import evaluation
+
+    recommender = _recommender(flags, overrides)
+    model, config = recommender.model, override(recommender.model.config, overrides)
+    features = recommender.features(flags.data) if flags.data else model.training_features()
+    result = evaluation.evaluate(model, features, config, flags.baselines).as_dict()
+    return output.as_json(result) if flags.format == "json" else output.evaluation_report(result)
+
+
+def recommend(flags: Any, overrides: Overrides) -> str:
+    recommender, as_page = _recommender(flags, overrides), flags.format == "html"
+    history = recommender.features(flags.history)
+    catalogue = recommender.catalogue(flags.catalog or None)
+    table = recommender.recommend_table(history, catalogue, flags.top, explain=as_page)
+    if not as_page:
+        return output.render(table, flags.format)
+    from fashion_its.studies.pages import gallery
+
+    return gallery.gallery_page(history, table)
+
+
+def match(flags: Any, overrides: Overrides) -> str:
+    recommender = _recommender(flags, overrides)
+    history = recommender.features(flags.history) if flags.history else None
+    table = recommender.owners_table(recommender.catalogue(flags.posts), history, flags.top)
+    return output.render(table, flags.format)
+
+
+def associations(flags: Any, overrides: Overrides) -> str:
+    from fashion_its.studies.pages.associations import associations_page
+
+    recommender = _recommender(flags, overrides)
+    model = recommender.model
+    features = recommender.features(flags.data) if flags.data else model.training_features()
+    return associations_page(model, features)
+
+
+def parse(flags: Any, overrides: Overrides) -> str:
+    from fashion_its.features.photos import parse_folder
+
+    parse_folder(Path(flags.photos), Path(flags.out))
+    return f"Label maps are in {flags.out}."
+
+
+def sweep(flags: Any, overrides: Overrides) -> str:
+    from fashion_its.studies.sweep import run_study
+
+    table = run_study(
+        flags.study,
+        flags.data,
+        flags.workdir,
+        config=flags.config,
+        overrides=overrides,
+        seeds=flags.seeds,
+        folds=flags.folds,
+        job=flags.job,
+    )
+    return output.text_table(table.to_dicts())
+
+
+def bench(flags: Any, overrides: Overrides) -> str:
+    from fashion_its.studies.bench import run_bench
+
+    result = run_bench(flags.config, overrides)
+    if flags.format == "json":
+        return output.as_json(result)
+    return "\n\n".join(output.text_table(rows) for rows in ([result["machine"]], result["paths"]))
+
+
+def estimate(flags: Any, overrides: Overrides) -> str:
+    from fashion_its.studies.estimate import estimate_steps
+
+    rows = estimate_steps(flags.config, overrides, flags.devices, flags.posts)
+    return output.as_json(rows) if flags.format == "json" else output.text_table(rows)
+
+
+def check(flags: Any, overrides: Overrides) -> str:
+    from fashion_its.studies.checker import check_named_metric
+
+    config = load_config("paper", {"model.metric": flags.metric} | overrides)
+    return "\n".join(f"ok  {name}" for name in check_named_metric(config))
+
+
+def stage(flags: Any, overrides: Overrides) -> str:
+    from fashion_its.runtime import hub
+
+    hub.stage(flags.out)
+    return f"On hosts with no network, set HF_HUB_CACHE={flags.out} and HF_HUB_OFFLINE=1."
+
+
+def _recommender(flags: Any, overrides: Overrides) -> "Recommender":
+    from fashion_its.recommender import Recommender
+    from fashion_its.training.recipe import table_options
+
+    return Recommender.load(flags.workdir, table_options(load_config("paper", overrides)))

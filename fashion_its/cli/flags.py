@@ -1,0 +1,203 @@
+"""The commands, their flags and their help."""
+
+import dataclasses
+import textwrap
+from typing import Any
+
+from absl import flags
+
+from fashion_its.errors import InputError
+
+REQUIRED = ...
+_POSTS = "a posts table, a prepared folder, or `synthetic`"
+_DATA = (REQUIRED, _POSTS)
+_WORKDIR = (REQUIRED, "the run's folder")
+_CONFIG = ("default", "default, paper, pod, pcd, brands, or a Python file")
+_TOP = (10, "how many to list")
+
+# name: (summary, the config keys that it takes, {flag: (default or choices, help)})
+COMMANDS: dict[str, tuple[str, tuple[str, ...], dict[str, tuple[Any, str]]]] = {
+    "train": (
+        "Train a model, or resume one.",
+        ("",),
+        {"data": _DATA, "workdir": _WORKDIR, "config": _CONFIG},
+    ),
+    "evaluate": (
+        "Measure a model on posts that it has not seen.",
+        ("eval.", "table."),
+        {
+            "workdir": _WORKDIR,
+            "data": ("", f"{_POSTS}; by default the training data's test part"),
+            "baselines": (True, "show the untrained baselines too"),
+            "format": (["table", "json"], ""),
+        },
+    ),
+    "recommend": (
+        "Rank a catalogue for each owner in a history.",
+        ("table.",),
+        {
+            "workdir": _WORKDIR,
+            "history": (REQUIRED, f"the owners' own posts: {_POSTS}"),
+            "catalog": ("", "the posts to choose from; by default the training data's"),
+            "top": _TOP,
+            "format": (["table", "csv", "json", "html"], ""),
+        },
+    ),
+    "match": (
+        "The reverse: find the brands or users that fit each post.",
+        ("table.",),
+        {
+            "workdir": _WORKDIR,
+            "posts": _DATA,
+            "history": ("", "the owners to choose from; by default the training data's"),
+            "top": _TOP,
+            "format": (["table", "csv", "json"], ""),
+        },
+    ),
+    "associations": (
+        "Write an HTML page of each brand's associations, hits and misses.",
+        ("table.",),
+        {"workdir": _WORKDIR, "data": ("", f"{_POSTS}; by default the training data")},
+    ),
+    "prepare": (
+        "Compute features once, as a TFDS dataset.",
+        ("",),
+        {"data": _DATA, "out": (REQUIRED, "the folder to write"), "config": _CONFIG},
+    ),
+    "parse": (
+        "Write garment label maps and overlays for a folder of photos.",
+        (),
+        {"photos": (REQUIRED, "the folder to read"), "out": (REQUIRED, "the folder to write")},
+    ),
+    "sweep": (
+        "Run a study, and write its CSV and HTML report.",
+        ("",),
+        {
+            "study": (
+                REQUIRED,
+                "methods, modalities, metrics, objectives, set_size, negatives, brands, associations, or a Python file",
+            ),
+            "data": _DATA,
+            "workdir": (REQUIRED, "the study's folder"),
+            "config": ("", "the preset or file that the study varies; by default its own"),
+            "seeds": (3, "runs of each variant"),
+            "folds": (-1, "cross-validate over owners; 0 for never, -1 for on small sets"),
+            "job": ("1/1", "this job's share of the runs, as in 2/8"),
+        },
+    ),
+    "bench": (
+        "Measure throughput on this machine.",
+        ("",),
+        {"config": ("paper", _CONFIG[1]), "format": (["table", "json"], "")},
+    ),
+    "estimate": (
+        "Estimate a step's memory, FLOPs and traffic per device, without the devices.",
+        ("",),
+        {
+            "devices": ("8", "device counts, as in 8,64,1024"),
+            "posts": (1_000_000, "how many posts the data has"),
+            "config": ("pod", _CONFIG[1]),
+            "format": (["table", "json"], ""),
+        },
+    ),
+    "check": (
+        "Try a metric for padding, order, gradients, tiling and sharding.",
+        ("model.options.",),
+        {"metric": (REQUIRED, "a metric's name, module:Class or file.py:Class")},
+    ),
+    "stage": (
+        "Copy the pretrained weights to a folder, for hosts with no network.",
+        (),
+        {"out": (REQUIRED, "the folder, which those hosts name in HF_HUB_CACHE")},
+    ),
+}
+
+
+@dataclasses.dataclass(frozen=True)
+class Command:
+    name: str
+    flags: flags.FlagValues
+    overrides: dict[str, str]  # from --config.KEY=VALUE
+
+
+def parse(arguments: list[str]) -> Command | str:
+    """The command to run, or the help that was asked for."""
+    wants_help = bool(
+        {"-h", "--help", "--helpfull", "help"}
+        & {*arguments[:1], *(a for a in arguments if a[:1] == "-")}
+    )
+    name = next((word for word in arguments[:2] if word in COMMANDS), None)
+    if wants_help or not arguments:
+        return _command_help(name) if name else _program_help()
+    if arguments[0] not in COMMANDS:
+        raise InputError(f"{arguments[0]} is no command; choose from {', '.join(COMMANDS)}.")
+    name = arguments[0]
+    _, prefixes, own = COMMANDS[name]
+    rest, overrides = _take_overrides(arguments[1:])
+    for key in overrides:
+        if not key.startswith(prefixes):
+            takes = " and ".join(f"--config.{prefix}*" for prefix in prefixes) or "no config keys"
+            raise InputError(f"{name} cannot change config key {key}; it takes {takes}.")
+    values = flags.FlagValues()
+    for flag, (default, _) in own.items():
+        _define(values, flag, default)
+    try:
+        _, *extra = values([name, *rest])
+    except flags.Error as error:
+        raise InputError(f"{error}. See `fashion-its {name} --help`.") from None
+    if extra:
+        raise InputError(f"Unexpected argument {extra[0]!r}; write flags as --name=value.")
+    for flag, (default, text) in own.items():
+        if default is REQUIRED and not values[flag].value:
+            raise InputError(f"{name} needs --{flag}: {text}.")
+    return Command(name, values, overrides)
+
+
+def _take_overrides(arguments: list[str]) -> tuple[list[str], dict[str, str]]:
+    rest, overrides, words = [], {}, iter(arguments)
+    for word in words:
+        if not word.startswith("--config."):
+            rest.append(word)
+            continue
+        key, equals, value = word.removeprefix("--config.").partition("=")
+        overrides[key] = value if equals else next(words, "--")
+        if not equals and overrides[key].startswith("--"):
+            raise InputError(f"{word} needs a value, as in {word}=true.")
+    return rest, overrides
+
+
+def _define(values: flags.FlagValues, name: str, default: Any) -> None:
+    if isinstance(default, list):
+        flags.DEFINE_enum(name, default[0], default, name, flag_values=values)
+    elif isinstance(default, bool):
+        flags.DEFINE_bool(name, default, name, flag_values=values)
+    elif isinstance(default, int):
+        flags.DEFINE_integer(name, default, name, flag_values=values)
+    else:
+        flags.DEFINE_string(name, "" if default is REQUIRED else default, name, flag_values=values)
+
+
+def _program_help() -> str:
+    lines = [f"  {name:<13} {summary}" for name, (summary, _, _) in COMMANDS.items()]
+    return "\n".join(
+        [
+            "Fashion recommendation from people's own posts, and content discovery for brands.\n",
+            "usage: fashion-its COMMAND [--flag=value ...]\n",
+            *lines,
+            "\n`fashion-its COMMAND --help` lists a command's flags.",
+        ]
+    )
+
+
+def _command_help(name: str) -> str:
+    summary, prefixes, own = COMMANDS[name]
+    lines = [f"fashion-its {name}: {summary}\n"]
+    for flag, (default, text) in own.items():
+        if isinstance(default, list):
+            text, default = ", ".join(default), default[0]
+        note = " (required)" if default is REQUIRED else f" (default: {default})" * (default != "")
+        lines.append(textwrap.fill(f"  --{flag:<10} {text}{note}", 100, subsequent_indent=" " * 15))
+    lines += [
+        f"  --config.{prefix}KEY=VALUE  changes a setting (docs/config.md)" for prefix in prefixes
+    ]
+    return "\n".join(lines)

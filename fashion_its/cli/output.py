@@ -1,0 +1,73 @@
+"""Results as text."""
+
+import json
+import re
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import polars as pl
+
+_WIDEST_TITLE = 60
+_CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f]")
+
+
+def text_table(rows: Sequence[Mapping[str, Any]]) -> str:
+    """Aligned columns, with numbers on the right."""
+    names = list(dict.fromkeys(name for row in rows for name in row))
+    columns = []
+    for name in names:
+        cells = [name, *(_cell(row.get(name)) for row in rows)]
+        numeric = any(isinstance(row.get(name), int | float) for row in rows)
+        width = max(map(len, cells))
+        columns.append([cell.rjust(width) if numeric else cell.ljust(width) for cell in cells])
+    return "\n".join("  ".join(cells).rstrip() for cells in zip(*columns, strict=True))
+
+
+def _cell(value: Any) -> str:
+    if isinstance(value, float):
+        return f"{value:,.0f}" if abs(value) >= 1000 else f"{value:.3f}"
+    # A caption must not be able to move the terminal's cursor.
+    return "" if value is None else _CONTROL.sub(" ", str(value))
+
+
+def render(table: pl.DataFrame, form: str) -> str:
+    if form == "json":
+        return table.write_json()
+    if form == "csv":
+        from fashion_its.studies.spreadsheets import as_csv
+
+        return as_csv(table).removesuffix("\n")
+    shown = table.drop("image", strict=False).with_columns(
+        pl.col("^title$").str.head(_WIDEST_TITLE)
+    )
+    return text_table(shown.to_dicts()) or "Nothing is left to recommend."
+
+
+def as_json(value: object) -> str:
+    return json.dumps(value, indent=2)
+
+
+def evaluation_report(result: dict[str, Any]) -> str:
+    names = [name for name in (*result["interval"], "medr") if name in result]
+    rows = [{"method": "model"} | {name: result[name] for name in names}]
+    spans = {n: f"{span[0]:.3f}-{span[1]:.3f}" for n, span in result["interval"].items() if span}
+    rows.append({"method": "  95% over owners"} | spans)
+    rows += [{"method": name} | values for name, values in result["baselines"].items()]
+    left_out = result["left_out"]
+    if result["protocol"] == "brands":
+        notes = [
+            f"{result['owners']} brands ranked {result['pool']:,} posts, by {result['conventions']} "
+            f"conventions; {result['brands_not_evaluated']} more brands were not evaluated.",
+            f"Left out: {left_out['posts']:,} test posts that were trained on, and "
+            f"{left_out['owners']:,} brands that the model has no vector for.",
+        ]
+    else:
+        sizes = result["set_size"]
+        notes = [
+            f"{result['owners']} owners sought their latest post among {result['pool']:,}, in "
+            f"{result['draws']} draws of {sizes['min']} to {sizes['max']} posts (mean {sizes['mean']:.1f}).",
+            f"Targets that are empty: {result['empty_targets']}; that repeat a history post: "
+            f"{result['repeated_targets']}. Owners with no history: {result['owners_without_history']}.",
+            f"Left out as seen in training: {left_out['owners']:,} owners, {left_out['posts']:,} posts.",
+        ]
+    return "\n".join([text_table(rows), "", *notes])

@@ -1,0 +1,128 @@
+"""Running a workdir's protocol on posts that its model has not seen."""
+
+import dataclasses
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from fashion_its.configs import Config
+from fashion_its.errors import InputError
+from fashion_its.features.arrays import PostFeatures, is_empty
+from fashion_its.ranking import measures, protocols
+from fashion_its.ranking.baselines import run_baselines
+from fashion_its.store import splits
+from fashion_its.training.workdir import Trained, data_digest
+
+MODEL = "model"
+
+
+@dataclasses.dataclass(frozen=True)
+class Evaluation:
+    by_owner: dict[str, pl.DataFrame]  # for the model and each baseline, a row an owner
+    facts: dict[str, Any]
+
+    def as_dict(self) -> dict[str, Any]:
+        own = self.by_owner[MODEL]
+        result: dict[str, Any] = protocols.summarise(own)
+        result["interval"] = {
+            name: _interval(own[name].drop_nulls().to_numpy()) for name in result if name != "medr"
+        }
+        others = {n: protocols.summarise(t) for n, t in self.by_owner.items() if n != MODEL}
+        if "recall@1" in result:
+            guess = {name: min(k / self.facts["pool"], 1) for name, k in protocols.RECALLS.items()}
+            others = {"random guess": guess} | others
+        return result | {"baselines": others} | self.facts
+
+
+def _interval(values: np.ndarray) -> list[float] | None:
+    half = measures.half_width(values)
+    return None if half is None else np.clip(values.mean() + np.array([-half, half]), 0, 1).tolist()
+
+
+def evaluate(
+    model: Trained, features: PostFeatures, config: Config | None = None, baselines: bool = True
+) -> Evaluation:
+    """`config` may differ from the model's own in its `eval` settings."""
+    config = config or model.config
+    build = _brand_trials if config.protocol == splits.BRANDS else _item_to_set_trials
+    trials, left_out = build(model, features, config)
+    if not trials.facts["owners"]:
+        needs = "2 posts" if build is _item_to_set_trials else f"{splits.BRAND_LEAST_POSTS} posts"
+        raise InputError(
+            f"{features.source} has no test owner with {needs} that can be evaluated, once "
+            f"{left_out['owners']} owners and {left_out['posts']} posts that the model has seen or "
+            "cannot serve are left out. Give other posts with --data."
+        )
+    uses_history = model.method.metric.uses_history
+    scores = protocols.ModelScores(trials, model.inputs(features), model.owners, uses_history)
+    by_owner = {MODEL: trials.run(scores(model.scorer))}
+    if baselines:
+        readable = model.modalities.select(features)
+        by_owner |= run_baselines(trials, readable, model.posts.filter("trained"))
+    return Evaluation(
+        by_owner, {"protocol": config.protocol} | trials.facts | {"left_out": left_out}
+    )
+
+
+def _own_split(model: Trained, features: PostFeatures) -> pl.DataFrame | None:
+    """The split that the model was trained with, if these are the very same posts."""
+    if data_digest(features) != model.description.digest:
+        return None
+    config = model.config
+    folds = splits.Folds(config.eval.folds, config.eval.fold)
+    return splits.split_posts(features, config.protocol, config.train.eval_every > 0, folds)
+
+
+def _was_trained_on(model: Trained, posts: pl.DataFrame) -> pl.Series:
+    """Whether each post is a training post: by its content, or by its owner and id."""
+    seen = model.posts.filter("trained")
+    name = pl.col("owner") + "\0" + pl.col("post_id")
+    same_content = pl.col("content").is_in(seen["content"].implode()) & ~is_empty()
+    return posts.select(
+        same_content | name.is_in(seen.select(name).to_series().implode())
+    ).to_series()
+
+
+def _item_to_set_trials(
+    model: Trained, features: PostFeatures, config: Config
+) -> tuple[protocols.Trials, dict[str, int]]:
+    met = model.posts.filter(pl.col("part") != "test")["owner"].unique()
+    is_new = ~pl.col("owner").is_in(met.implode())
+    posts = _own_split(model, features)
+    if posts is None:
+        posts = splits.timeline(features)
+        posts = posts.with_columns(trained=_was_trained_on(model, posts))
+        # An owner most of whose posts were trained on is a training owner under another name.
+        is_new &= pl.col("trained").mean().over("owner") <= 0.5
+        if (posts["split"] == "test").any():
+            posts = posts.with_columns(marked=pl.col("split").eq_missing("test"))
+    posts = posts.with_columns(new=is_new)
+    left_out = {
+        "owners": posts.filter(~pl.col("new"))["owner"].n_unique(),
+        "posts": int(posts["trained"].sum()),
+    }
+    judged = pl.col("new") & (pl.col("marked") if "marked" in posts.columns else True)
+    posts = splits.renumber(posts.filter(~pl.col("trained")))
+    return protocols.item_to_set_trials(
+        posts, judged, config.eval.set_size, config.eval.draws
+    ), left_out
+
+
+def _brand_trials(
+    model: Trained, features: PostFeatures, config: Config
+) -> tuple[protocols.Trials, dict[str, int]]:
+    posts = splits.timeline(features)
+    own_data = data_digest(features) == model.description.digest
+    posts = posts.with_columns(
+        test=splits.is_brand_test_post(posts),
+        seen=False if own_data else _was_trained_on(model, posts),
+        served=pl.col("owner").is_in(model.owners) | model.method.metric.uses_history,
+    )
+    left_out = {
+        "owners": posts.filter(~pl.col("served"))["owner"].n_unique(),
+        "posts": len(posts.filter("test", "seen")),
+    }
+    held_out = pl.col("test") & ~pl.col("seen") & pl.col("served")
+    authors = config.eval.conventions == "authors"
+    return protocols.brand_trials(posts, held_out, ~pl.col("test"), authors), left_out

@@ -1,0 +1,1 @@
+"""Sweeps, reports, pages and benchmarks."""

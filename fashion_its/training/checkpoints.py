@@ -1,0 +1,91 @@
+"""Saving and restoring a run with Orbax.
+
+The state is the same on every device, so the first host saves it alone, as NumPy arrays. Any
+topology can restore it, and a failed save is known to all hosts at once.
+"""
+
+import dataclasses
+from typing import Any
+
+import jax
+import orbax.checkpoint as ocp
+from etils import epath
+
+from fashion_its.errors import InputError, RunError
+from fashion_its.models.method import Variables
+from fashion_its.training.placement import Placement
+from fashion_its.training.step import State
+
+
+@dataclasses.dataclass
+class Progress:
+    """What a run knows beyond its state."""
+
+    placement: Placement
+    best: Variables  # the weights to serve
+    best_step: int = 0
+    best_score: float | None = None
+    seconds: float = 0.0
+
+
+def _manager(folder: epath.Path, read_only: bool) -> ocp.CheckpointManager:
+    me = jax.process_index()
+    options = ocp.CheckpointManagerOptions(
+        max_to_keep=1,
+        create=False,
+        read_only=read_only,
+        cleanup_tmp_directories=not read_only,
+        enable_async_checkpointing=False,
+        multiprocessing_options=ocp.options.MultiprocessingOptions(
+            primary_host=me, active_processes={me}, barrier_sync_key_prefix=f"host{me}"
+        ),
+    )
+    return ocp.CheckpointManager(folder, options=options)
+
+
+def _arrays(state: State, best: Variables) -> dict[str, Any]:
+    """A flat tree, keyed by path, so that a checkpoint does not depend on Optax's classes."""
+    leaves = jax.tree.leaves_with_path({"state": state, "best": best})
+    return {jax.tree_util.keystr(path, simple=True, separator="-"): leaf for path, leaf in leaves}
+
+
+def save(folder: epath.Path, state: State, progress: Progress) -> None:
+    """The last checkpoint goes only once this one is whole."""
+    notes = {k: v for k, v in vars(progress).items() if k != "best"}
+    notes["placement"] = dataclasses.asdict(progress.placement)
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        with _manager(folder, read_only=False) as manager:
+            arrays = ocp.args.PyTreeSave(_arrays(state, progress.best))
+            items = ocp.args.Composite(arrays=arrays, progress=ocp.args.JsonSave(notes))
+            manager.save(int(state.step), args=items, force=True)
+    except Exception as error:  # TensorStore reports a full disk as a ValueError.
+        raise RunError(
+            f"Could not save step {int(state.step)} in {folder}: {str(error)[:300]}\n"
+            "The last checkpoint is intact; make room or mend the storage, and run again."
+        ) from error
+
+
+def restore(folder: epath.Path, like: State) -> tuple[State, Progress] | None:
+    """The latest checkpoint, if there is one. `like` gives the state's structure."""
+    if not folder.exists():
+        return None
+    with _manager(folder, read_only=True) as manager:
+        step = manager.latest_step()
+        if step is None:
+            return None
+        try:
+            items = ocp.args.Composite(
+                arrays=ocp.args.PyTreeRestore(), progress=ocp.args.JsonRestore()
+            )
+            saved = manager.restore(step, args=items)
+            leaves = [saved["arrays"][name] for name in _arrays(like, like.served)]
+        except Exception as error:
+            raise InputError(
+                f"The checkpoint {folder / str(step)} is damaged: {error!r:.300}"
+            ) from error
+    tree = jax.tree.structure({"state": like, "best": like.served}).unflatten(leaves)
+    notes = dict(saved["progress"])
+    sizes = notes.pop("placement")
+    placement = Placement(**sizes).with_room(dict(sizes["rooms"]))
+    return tree["state"], Progress(placement, tree["best"], **notes)

@@ -1,0 +1,101 @@
+"""Advancing a run on the devices: feeding the step, and growing its rooms when it asks."""
+
+import functools
+import logging
+from concurrent.futures import Future, ThreadPoolExecutor
+
+import jax
+import numpy as np
+from jax.sharding import Mesh
+
+from fashion_its.runtime import mesh as meshes
+from fashion_its.store.sampler import Index, Sampler
+from fashion_its.store.shards import build_store
+from fashion_its.training.job import Job
+from fashion_its.training.loss import Fetched
+from fashion_its.training.placement import Placement
+from fashion_its.training.step import MOST_STEPS_A_DISPATCH, Log, State, run_steps
+
+_log = logging.getLogger(__name__)
+_STORE_SHARE = 0.6  # of a device's memory
+
+
+class Runner:
+    def __init__(self, job: Job, mesh: Mesh, state: State, placement: Placement) -> None:
+        self.job, self.mesh, self.placement = job, mesh, placement
+        self.step, self.state = int(state.step), meshes.replicate(mesh, state)
+        self._seed = np.asarray(state.seed)
+        dense_bytes = sum(2 * rows.shape[1] for rows in job.inputs.dense.values())
+        fits = dense_bytes * placement.rows_per_device <= _STORE_SHARE * meshes.device_memory()
+        where = job.config.train.store
+        self._on_host = bool(dense_bytes) and (where == "host" or (where == "auto" and not fits))
+        self.store = build_store(job.inputs, mesh, with_dense=not self._on_host)
+        self.index = meshes.replicate(mesh, job.index)
+        self._feeder = _Feeder(job, mesh, placement) if self._on_host else None
+
+    def advance(self, steps: int) -> Log:
+        """Runs at least one step and at most `steps`. The log holds those that ran."""
+        while True:
+            fetched: Fetched = {}
+            if self._feeder:
+                fetched, steps = self._feeder.take(self.placement, self._seed, self.step), 1
+            plan = (self.job.loss(self.placement), self.job.optimizer, self.mesh)
+            count = np.int32(min(steps, MOST_STEPS_A_DISPATCH))
+            self.state, log = run_steps(*plan, self.state, self.store, self.index, fetched, count)
+            done, losses, negatives, needed = jax.device_get(log)
+            self.step += int(done)
+            if done < count:
+                self.placement = self.placement.grown(needed)
+                _log.info("Step %d is unusually large; compiling for more room.", self.step + 1)
+            if done:
+                return Log(done, losses[:done], negatives[:done], needed)
+
+
+class _Feeder:
+    """Reads the next step's dense rows from this host's part while the devices run this one."""
+
+    def __init__(self, job: Job, mesh: Mesh, placement: Placement) -> None:
+        self._sampler, self._mesh, self._devices = job.sampler, mesh, meshes.local_devices(mesh)
+        self._index = jax.device_put(job.index, jax.local_devices()[0])
+        size = placement.rows_per_device
+        self._parts = {
+            device: {
+                n: rows[device * size : (device + 1) * size] for n, rows in job.inputs.dense.items()
+            }
+            for device in self._devices
+        }
+        self._thread = ThreadPoolExecutor(1)
+        self._ahead: dict[tuple[Placement, int], Future[Fetched]] = {}
+
+    def take(self, placement: Placement, seed: np.ndarray, step: int) -> Fetched:
+        read = functools.partial(self._thread.submit, self._read, placement, seed)
+        now = self._ahead.get((placement, step)) or read(step)
+        self._ahead = {(placement, step + 1): read(step + 1)}
+        return now.result()
+
+    def _read(self, placement: Placement, seed: np.ndarray, step: int) -> Fetched:
+        wanted = _rows(self._sampler, placement, self._index, seed, step, np.array(self._devices))
+        rows = dict(zip(self._devices, np.maximum(np.asarray(wanted), 0), strict=True))
+
+        def part(device: int) -> dict[str, np.ndarray]:
+            return {
+                name: held[rows[device]].view(np.uint16)
+                if len(held)
+                else np.zeros((len(rows[device]), held.shape[1]), np.uint16)
+                for name, held in self._parts[device].items()
+            }
+
+        return meshes.split(self._mesh, part)
+
+
+@functools.partial(jax.jit, static_argnums=(0, 1))
+def _rows(
+    sampler: Sampler,
+    placement: Placement,
+    index: Index,
+    seed: jax.Array,
+    step: jax.Array,
+    devices: jax.Array,
+) -> jax.Array:
+    shares, _ = jax.vmap(placement.share, (None, 0))(sampler.draw(index, seed, step), devices)
+    return jax.numpy.concatenate([shares.anchor_rows, shares.pool_rows], axis=1)
