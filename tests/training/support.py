@@ -1,0 +1,53 @@
+"""Small jobs, and one step's loss and gradient on any number of devices."""
+
+import functools
+
+import jax
+import numpy as np
+
+from fashion_its.datasets.sources import load_features
+from fashion_its.runtime.mesh import WHOLE, device_mesh, replicate, spread
+from fashion_its.store.shards import STORE_LAYOUT, build_store
+from fashion_its.training import recipe
+from fashion_its.training.job import Job
+from fashion_its.training.step import loss_and_gradient
+
+DATA = "synthetic:owners=23,posts=7,image=12,missing=0.3"
+SMALL = {
+    "precision": "float32",
+    "model.width": 8,
+    "train.batch_size": 11,
+    "train.set_size": 7,
+    "train.negatives": 37,
+}
+
+
+def small_job(preset="paper", data=DATA, **changes):
+    overrides = SMALL | {key.replace("__", "."): value for key, value in changes.items()}
+    config = recipe.config_for(data, preset, overrides)
+    settings, options = recipe.feature_settings(config), recipe.table_options(config)
+    return Job(config, load_features(data, settings, options))
+
+
+def one_draw(job, step=3):
+    return jax.device_get(jax.jit(job.sampler.draw)(job.index, np.uint32(0), np.int32(step)))
+
+
+def loss_on(devices, job, variables, draw):
+    mesh, placement = device_mesh(devices), job.placement(devices)
+    function = functools.partial(loss_and_gradient, job.loss(placement))
+    run = jax.jit(spread(function, mesh, (WHOLE, STORE_LAYOUT, WHOLE, WHOLE, WHOLE), WHOLE))
+    variables, index, draw = replicate(mesh, (variables, job.index, draw))
+    value, gradient, report = run(variables, build_store(job.inputs, mesh), index, draw, {})
+    assert placement.fits(report.needed)
+    return jax.device_get((value, gradient, report.negatives))
+
+
+def assert_trees_close(actual, expected, rtol=2e-4):
+    scale = max(np.abs(leaf).max() for leaf in jax.tree.leaves(expected))
+    assert scale > 0
+    jax.tree.map(
+        functools.partial(np.testing.assert_allclose, rtol=rtol, atol=rtol * scale * 0.05),
+        actual,
+        expected,
+    )
