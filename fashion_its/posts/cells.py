@@ -105,8 +105,8 @@ def _convert(places: pl.DataFrame, role: str, values: Iterable[Any]) -> pl.Serie
                 refuse(
                     places["file"][index],
                     places["row"][index],
-                    f"the {role} is {quoted(value)}, not text. Make it text, or ignore the column "
-                    f"with --config.table.columns={role}=",
+                    f"the {role} cell is {quoted(value)}, not text. Make it text, or ignore the "
+                    f"column with --config.table.columns={role}=",
                 )
     return pl.Series(texts, dtype=pl.String)
 

@@ -63,7 +63,7 @@ class Columns:
             for name in [role, *([] if role in self._mapped else aliases.split())]
         }
         for role, name in self._mapped.items():
-            if name:
+            if name:  # It goes first, and takes the name from any role that had it.
                 self._roles = {_key(name): role} | self._roles | {_key(name): role}
 
     def role(self, name: object) -> str | None:
@@ -73,8 +73,14 @@ class Columns:
         return len({self.role(name) for name in names if name} - {None})
 
     def find_header(self, rows: Sequence[Sequence[str | None]]) -> int:
-        """The index of the row that names the most roles: titles and notes may stand above it."""
-        likeness = [(self.count_roles(row), sum(map(bool, row)) > 1) for row in rows]
+        """The header's index. Titles may stand above it, and posts below may use its words."""
+        likeness, widest = [], 0
+        for index, row in enumerate(rows):
+            roles, width = self.count_roles(row), sum(map(bool, row))
+            if roles > 1 and any(self.role(name) in self._needs_one_of for name in row):
+                return index
+            likeness.append((width > widest, roles, width > 1))
+            widest = max(widest, width)
         return likeness.index(max(likeness))
 
     def refuse_repeats(self, file: str, header: Sequence[str]) -> None:
@@ -86,8 +92,9 @@ class Columns:
     def choose(self, file: str, names: Sequence[str], need_owner: bool) -> dict[str, list[str]]:
         """Role -> the spellings of its column (JSON records may each have their own)."""
         chosen: dict[str, list[str]] = {}
+        keys = {name: _key(name) for name in names if self.role(name)}
         for key, role in self._roles.items():
-            spellings = [name for name in names if _key(name) == key]
+            spellings = [name for name in keys if keys[name] == key]
             if spellings and role in chosen:
                 self._settle(file, role, chosen[role][0], spellings[0])
             elif spellings:

@@ -19,6 +19,9 @@ _WEB = r"^(?i:https?:)?//"
 def locate_photos(posts: pl.DataFrame, beside: Path, photos: Path | None) -> pl.Series:
     """Absolute paths. Relative ones start from `photos` if it is given, else from `beside`."""
     written = unless_missing(pl.col("image")).str.replace_all("\\", "/", literal=True)
+    has_other_content = any(
+        posts.select("title", "hashtags", "caption", "feature_row").count().row(0)
+    )
     posts = posts.select("file", "owner", written.str.replace(r"^(?:\./)+", ""))
     image, base = pl.col("image"), str(photos or beside).rstrip("/")
     paths = posts.select(
@@ -32,12 +35,13 @@ def locate_photos(posts: pl.DataFrame, beside: Path, photos: Path | None) -> pl.
         return paths.scatter(remote["index"], copies)
     on_web = remote.filter(image.str.contains(_WEB))
     if on_web.height:
-        logger.warning(
-            "%s: %d photos are web addresses, and are not used. Download them and name their "
-            "folder with --config.table.photos.",
-            on_web["file"][0],
-            on_web.height,
+        problem = (
+            f"{on_web['file'][0]}: {on_web.height:,} photos are web addresses, and are not used. "
+            "Download them and name their folder with --config.table.photos."
         )
+        if on_web.height == posts["image"].count() and not has_other_content:
+            raise InputError(problem)
+        logger.warning(problem)
     local = remote.filter(image.str.starts_with("file://"))
     paths = paths.scatter(
         local["index"], [unquote(url[len("file://") :]) for url in local["image"]]

@@ -90,7 +90,9 @@ def _decoded(cells: pl.Series) -> pl.Series:
 def _unescaped_lists(cells: pl.DataFrame) -> pl.Series:
     """Rewrites the JSON and Python lists whose tags cannot simply be read between the quotes."""
     tags = cells["hashtags"]
-    escaped = tags.filter(tags.str.contains(r"""(?s)^\s*\[(?:u['"]|.*(?:[\\{]|null|None))"""))
+    escaped = tags.filter(
+        tags.str.contains(r"""(?s)^\s*\[(?:u['"]|.*(?:[\\{]|\bnull\b|\bNone\b))""")
+    )
     rewritten = {cell: _list_text(cell) for cell in escaped.unique()}
     refuse_rows(
         cells,

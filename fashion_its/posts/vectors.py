@@ -21,7 +21,8 @@ class VectorFile:
 
     def __init__(self) -> None:
         # The system's temporary folder is often small, or held in memory.
-        self._file = tempfile.SpooledTemporaryFile(IN_MEMORY_BYTES, dir=cache_dir("spill"))  # noqa: SIM115
+        folder = str(cache_dir("spill"))
+        self._file = tempfile.SpooledTemporaryFile(IN_MEMORY_BYTES, dir=folder)  # noqa: SIM115
         self._count = 0
         self._width = 0
 

@@ -140,6 +140,19 @@ def test_one_mapping_serves_a_catalogue_with_the_usual_names(read):
     assert posts.table.select("owner", "post_id", "title").rows() == [(None, "1", "hat")]
 
 
+@pytest.mark.parametrize("header", ["tags,likes", "tags,id"])
+def test_a_post_is_not_taken_for_the_header(read, header):
+    posts = read(f'{header}\nhat,1\n"photo,brand,date",2\ntext,3\n', need_owner=False)
+    assert posts.table["hashtags"].to_list() == [["hat"], ["photo", "brand", "date"], ["text"]]
+
+
+def test_damaged_text_in_parquet_is_refused(read):
+    data = io.BytesIO()
+    pl.DataFrame({"owner": ["a"], "title": ["hat"]}).write_parquet(data, compression="uncompressed")
+    with pytest.raises(InputError, match="not a whole Parquet file"):
+        read(data.getvalue().replace(b"hat", b"h\xfft"), "a.parquet")
+
+
 def test_half_an_emoji_is_dropped(read):
     assert read('{"owner": "a", "title": "hat \\ud83d"}', "a.jsonl").table["title"][0] == "hat"
 
@@ -162,7 +175,7 @@ REFUSED = [
     ("a.csv", "owner,title\na," + "x" * 100_001, "row 2: the title has over 100,000"),
     ("a.csv", "owner,title\na," + "x" * 4_000_001, "row 2: the row has over 4,000,000"),
     ("a.jsonl", '{"owner": "a"}\n{"owner": \n', "line 2: not valid JSON"),
-    ("a.jsonl", '{"owner": {"id": 1}, "title": "x"}', "row 1: the owner is .*not text"),
+    ("a.jsonl", '{"owner": {"id": 1}, "title": "x"}', "row 1: the owner cell is .*not text"),
     ("a.json", "[1]", "row 1: 1 is not an object"),
     ("a.json", "[" * 100_000, "nested too deeply"),
     ("a.parquet", as_csv(), "not a whole Parquet file"),

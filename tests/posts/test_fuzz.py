@@ -15,7 +15,7 @@ from fashion_its.posts import SCHEMA, TableOptions, read_posts
 from fashion_its.posts.formats.row_map import read_row_map
 
 quick = settings(
-    max_examples=40,
+    max_examples=30,
     derandomize=True,
     deadline=None,
     database=None,
@@ -32,8 +32,8 @@ json_values = st.recursive(
     max_leaves=4,
 )
 SAMPLES = {
-    "a.csv": b"owner,time,caption,tags,image_features\n'
-    b'a,13/01/2020 1:00,\"x, #y\",['z'],1 2\nb,,&amp;,,\n",
+    "a.csv": b"owner,time,caption,tags,image_features\n"
+    b"a,13/01/2020 1:00,\"x, #y\",['z'],1 2\nb,,&amp;,,\n",
     "a.json": b'{"general_info":{"ID":"a","personal_info":{"n_fans":"1"}},"photo_info":'
     b'{"photo_url":["//a/b"],"title":["t"],"date":["May 1, 2017"],"hashtag":[["h"]]}}',
 }

@@ -119,6 +119,12 @@ def test_the_release_with_features(tmp_path):
     assert len(source_files(tmp_path)) == 5
 
 
+def test_a_brand_named_like_a_column_is_no_header(tmp_path):
+    rows = "acme,A,1,1,,\nmessage,B,1,1,2017-01-01,2018-01-01\n"
+    write(tmp_path, TABLES | {"training/posts.csv": rows, "A.jpg": ""})
+    assert read_posts(tmp_path).table["post_id"].to_list() == ["A", "C", "B"]
+
+
 def test_the_release_with_photos(tmp_path):
     write(tmp_path, TABLES | {"images/A.jpg": "", "B.jpg": ""})
     images = read_posts(tmp_path).table["image"].to_list()

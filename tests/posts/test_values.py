@@ -155,6 +155,11 @@ def test_photo_paths(read, tmp_path, caplog):
     assert images == [f"{tmp_path}/p/1.jpg", "/p/2.jpg", None, f"{tmp_path}/3 .jpg"]
 
 
+def test_web_addresses_alone_are_no_posts(read):
+    with pytest.raises(InputError, match="web addresses.*table.photos"):
+        read("owner,image_url\na,https://a.test/1.jpg\n")
+
+
 def test_default_ids_follow_the_content_not_the_place(read, tmp_path):
     def ids(posts):
         return set(posts.table["post_id"])

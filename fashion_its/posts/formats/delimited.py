@@ -31,11 +31,13 @@ def batches(
         top = _top_lines(lines)
         if not "".join(top).strip():
             return
-        words = [re.split(f"[{SEPARATORS}]", line[:100_000].strip()) for line in top]
+        words = list(map(_possible_names, top))
         start = columns.find_header(words)
         if top[start].count("\0") > 1:
             raise InputError(f"{path} is not text, or is UTF-16 with no mark. {ENCODING_FIX}")
         headless = bool(default_header) and columns.count_roles(words[start]) < 2
+        if headless:
+            start = next(index for index, line in enumerate(top) if line.strip())
         below = itertools.chain(top[start:], lines)
         records = _records(str(path), below, _separator(top[start]), first_row=start + 1)
         header = list(default_header) if headless else next(records, (0, [], 0))[1]
@@ -50,6 +52,11 @@ def _top_lines(lines: Iterator[str]) -> list[str]:
         if len(line) > MAX_ROW_CHARACTERS:
             break
     return top
+
+
+def _possible_names(line: str) -> list[str]:
+    """The line's first cells, before its separator is known."""
+    return re.findall(rf'"[^"]*"|[^\s{SEPARATORS}][^{SEPARATORS}]*', line[:10_000])
 
 
 def _separator(header: str) -> str:

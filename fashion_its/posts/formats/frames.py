@@ -52,11 +52,12 @@ def parquet_batches(path: Path, columns: Columns) -> Iterator[Batch]:
             columns.refuse_repeats(str(path), names)
             first_row = 1
             for part in file.iter_batches(BATCH_ROWS, columns=list(filter(columns.role, names))):
+                part.validate(full=True)  # Polars trusts that text is UTF-8.
                 cells: dict[str, Column] = dict.fromkeys(names, ())
                 cells |= {name: pl.Series(part[name]) for name in part.schema.names}
                 yield Batch(range(first_row, first_row + part.num_rows), cells)
                 first_row += part.num_rows
-    except pa.ArrowException as error:
+    except (pa.ArrowException, UnicodeError) as error:
         raise InputError(
             f"{path} is not a whole Parquet file ({error}). Export it again."
         ) from None

@@ -54,8 +54,7 @@ def _values(path: Path, columns: Columns, encoding: str) -> Iterator[tuple[int, 
     with open_text(path, encoding) as file:
         lines = iter(lambda: file.readline(MAX_ROW_CHARACTERS + 1), "")
         top = list(itertools.islice(lines, 2))
-        one_a_line = len(top) == 2 and top[0].endswith("\n") and _LINE.fullmatch(top[0])
-        if not one_a_line or (path.suffix.lower() == ".json" and not top[1].strip()):
+        if len(top) < 2 or not _is_json_lines(path, *top):
             refuse_large_document(str(path), path.stat().st_size)
             values = _unwrapped(_parse(path, "".join(top) + file.read(), first_line=1), columns)
             yield from ((row, value, 0) for row, value in enumerate(values, 1))
@@ -66,6 +65,12 @@ def _values(path: Path, columns: Columns, encoding: str) -> Iterator[tuple[int, 
                 refuse(str(path), row, f"the row has over {limit}, which is the limit. Shorten it.")
             for value in _parse(path, line, first_line=row):
                 yield row, value, len(line)
+
+
+def _is_json_lines(path: Path, first: str, second: str) -> bool:
+    if path.suffix.lower() == ".json":
+        return bool(_LINE.fullmatch(first) and _LINE.fullmatch(second))
+    return first.strip() != "{" and not first.startswith("[")
 
 
 def _parse(path: Path, text: str, first_line: int) -> list[Any]:

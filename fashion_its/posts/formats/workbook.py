@@ -60,7 +60,7 @@ def _load(path: Path, sheet: str) -> dict[str, pl.DataFrame]:
             for page in pages
             if page.width and (sheet or page.visible == "visible")
         }
-    except (fastexcel.FastExcelError, zipfile.BadZipFile, zlib.error) as error:
+    except (fastexcel.FastExcelError, zipfile.BadZipFile, zlib.error, RuntimeError) as error:
         raise InputError(
             f"{path} is not a workbook, is damaged or has a password "
             f"({str(error).splitlines()[0]}). Save it again as .xlsx or CSV."
