@@ -13,6 +13,10 @@ class RunError(RuntimeError):
     exit_code = 3
 
 
+class DivergedError(RunError):
+    """A loss, weight or score is not finite."""
+
+
 class PeerLostError(RuntimeError):
     """Another host of the job has gone. A restart may well succeed."""
 

@@ -45,15 +45,7 @@ def evaluate(
 ) -> Evaluation:
     """`config` may differ from the model's own in its `eval` settings."""
     config = config or model.config
-    build = _brand_trials if config.protocol == splits.BRANDS else _item_to_set_trials
-    trials, left_out = build(model, features, config)
-    if not trials.facts["owners"]:
-        needs = "2 posts" if build is _item_to_set_trials else f"{splits.BRAND_LEAST_POSTS} posts"
-        raise InputError(
-            f"{features.source} has no test owner with {needs} that can be evaluated, once "
-            f"{left_out['owners']} owners and {left_out['posts']} posts that the model has seen or "
-            "cannot serve are left out. Give other posts with --data."
-        )
+    trials, left_out = unseen_trials(model, features, config)
     uses_history = model.method.metric.uses_history
     scores = protocols.ModelScores(trials, model.inputs(features), model.owners, uses_history)
     by_owner = {MODEL: trials.run(scores(model.scorer))}
@@ -63,6 +55,22 @@ def evaluate(
     return Evaluation(
         by_owner, {"protocol": config.protocol} | trials.facts | {"left_out": left_out}
     )
+
+
+def unseen_trials(
+    model: Trained, features: PostFeatures, config: Config
+) -> tuple[protocols.Trials, dict[str, int]]:
+    """The protocol's trials, and how many owners and posts were left out of them."""
+    build = _brand_trials if config.protocol == splits.BRANDS else _item_to_set_trials
+    trials, left_out = build(model, features, config)
+    if not trials.facts["owners"]:
+        needs = "2 posts" if build is _item_to_set_trials else f"{splits.BRAND_LEAST_POSTS} posts"
+        raise InputError(
+            f"{features.source} has no test owner with {needs} that can be evaluated, once "
+            f"{left_out['owners']} owners and {left_out['posts']} posts that the model has seen or "
+            "cannot serve are left out. Give other posts with --data."
+        )
+    return trials, left_out
 
 
 def _own_split(model: Trained, features: PostFeatures) -> pl.DataFrame | None:

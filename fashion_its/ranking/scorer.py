@@ -12,7 +12,7 @@ from jax.sharding import Mesh
 from jaxtyping import Array, Float, Int
 from tqdm import tqdm
 
-from fashion_its.errors import RunError
+from fashion_its.errors import DivergedError
 from fashion_its.features.arrays import PostFeatures, Ragged, Rows, scratch
 from fashion_its.models.base import History, Profile
 from fashion_its.models.method import Method, Variables
@@ -142,7 +142,7 @@ def _histories(sets: Sets, which: Rows, size: int) -> History:
 
 def require_finite(scores: np.ndarray) -> None:
     if not np.isfinite(scores).all():
-        raise RunError(
+        raise DivergedError(
             "The model gives NaN or infinite scores, which cannot be ranked. "
             "Check the metric with `fashion-its check`, or train with a lower learning rate."
         )

@@ -13,8 +13,8 @@ import numpy as np
 from tqdm import tqdm
 
 from fashion_its.configs import Config
-from fashion_its.datasets import sources, synthetic
-from fashion_its.errors import InputError, PreemptedError, RunError
+from fashion_its.datasets import synthetic
+from fashion_its.errors import DivergedError, InputError, PreemptedError
 from fashion_its.features.arrays import PostFeatures
 from fashion_its.ranking.protocols import headline
 from fashion_its.runtime import files, hosts, locks
@@ -38,13 +38,15 @@ def train(
     data: files.Location,
     workdir: files.Location,
     features: PostFeatures | None = None,
+    catalogue: bool = True,
 ) -> Trained:
-    """Trains, or resumes, the run in `workdir`. `features` spares reading `data` again."""
+    """Trains, or resumes, the run in `workdir`. `features` spares reading `data` again.
+
+    Without `catalogue`, the training posts are encoded only when they are first recommended.
+    """
     config, folder = recipe.pinned(config), Workdir(workdir)
     recipe.build_method(config, owners=1, width=1)  # A misspelt name should not wait for features.
-    features = features or sources.load_features(
-        data, recipe.feature_settings(config), recipe.table_options(config)
-    )
+    features = features or recipe.load_features(data, config)
     job = Job(config, features)
     place = os.fspath(data if synthetic.is_synthetic(data) else files.locate(data))
     description = Description(
@@ -57,7 +59,8 @@ def train(
         hosts.on_first(lambda: folder.begin(description, job.posts))
         _run(job, folder, state, progress)
         trained = Trained(workdir)
-        trained.encoded(trained.catalogue_path, lambda: job.inputs)
+        if catalogue:
+            trained.encoded(trained.catalogue_path, lambda: job.inputs)
         hosts.on_first(trained.remove_stale_catalogues)
     return trained
 
@@ -163,7 +166,7 @@ def _save(folder: Workdir, state: State, progress: Progress, logs: Logs | None) 
 def _require_finite(values: object, step: int, what: str, by_step: bool = True) -> None:
     bad = ~np.isfinite(values)
     if bad.any():
-        raise RunError(
+        raise DivergedError(
             f"{what} is not finite at step {step + by_step * (1 + bad.argmax())}. The last good "
             "checkpoint is kept. Try a lower train.learning_rate, in a new workdir."
         )
