@@ -15,6 +15,7 @@ setup(
     install_requires=[
         "absl-py>=2.1",
         "array-record>=0.8",
+        "clevercsv>=0.8",
         "etils[epath]>=1.13",
         "fastexcel>=0.14",
         "filelock>=3.16",
@@ -46,7 +47,7 @@ setup(
     extras_require={
         "cuda": ["jax[cuda13]"],
         "tpu": ["jax[tpu]"],
-        "dev": ["beartype", "hypothesis", "mypy", "pytest", "ruff", "scikit-learn"],
+        "dev": ["beartype", "hypothesis", "mypy", "pytest", "ruff", "scikit-learn", "xlsxwriter"],
         "bench": ["torch"],
     },
 )

@@ -46,15 +46,21 @@ def evaluate(
     """`config` may differ from the model's own in its `eval` settings."""
     config = config or model.config
     trials, left_out = unseen_trials(model, features, config)
-    uses_history = model.method.metric.uses_history
-    scores = protocols.ModelScores(trials, model.inputs(features), model.owners, uses_history)
-    by_owner = {MODEL: trials.run(scores(model.scorer))}
+    by_owner = {MODEL: trials.run(model_scores(model, features, trials))}
     if baselines:
         readable = model.modalities.select(features)
         by_owner |= run_baselines(trials, readable, model.posts.filter("trained"))
     return Evaluation(
         by_owner, {"protocol": config.protocol} | trials.facts | {"left_out": left_out}
     )
+
+
+def model_scores(
+    model: Trained, features: PostFeatures, trials: protocols.Trials
+) -> protocols.ScoreBlocks:
+    uses_history = model.method.metric.uses_history
+    scores = protocols.ModelScores(trials, model.inputs(features), model.owners, uses_history)
+    return scores(model.scorer)
 
 
 def unseen_trials(

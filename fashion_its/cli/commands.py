@@ -121,7 +121,7 @@ def bench(flags: Any, overrides: Overrides) -> str:
 def estimate(flags: Any, overrides: Overrides) -> str:
     from fashion_its.studies.estimate import estimate_steps
 
-    rows = estimate_steps(flags.config, overrides, flags.devices, flags.posts)
+    rows = estimate_steps(flags.config, overrides, flags.devices, flags.posts, flags.data)
     return output.as_json(rows) if flags.format == "json" else output.text_table(rows)
 
 

@@ -75,7 +75,8 @@ COMMANDS: dict[str, tuple[str, tuple[str, ...], dict[str, tuple[Any, str]]]] = {
         {
             "study": (
                 REQUIRED,
-                "methods, modalities, metrics, objectives, set_size, negatives, brands, associations, or a Python file",
+                "methods, modalities, metrics, objectives, set_size, negatives, brands, "
+                "associations, or a Python file",
             ),
             "data": _DATA,
             "workdir": (REQUIRED, "the study's folder"),
@@ -95,7 +96,8 @@ COMMANDS: dict[str, tuple[str, tuple[str, ...], dict[str, tuple[Any, str]]]] = {
         ("",),
         {
             "devices": ("8", "device counts, as in 8,64,1024"),
-            "posts": (1_000_000, "how many posts the data has"),
+            "posts": (2_000_000, "how many posts the data has"),
+            "data": ("", f"a sample of them: {_POSTS}; by default one at paper shape"),
             "config": ("pod", _CONFIG[1]),
             "format": (["table", "json"], ""),
         },

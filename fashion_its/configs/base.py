@@ -34,6 +34,7 @@ def get_config() -> ConfigDict:
                 "gating": True,
                 "standardise": True,  # centre and scale the photo features
                 "width": 256,
+                "hidden": 4096,  # of the photo tower
                 "dropout": 0.0,
             },
             "train": {

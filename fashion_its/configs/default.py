@@ -1,8 +1,9 @@
-"""The best recommender that we have."""
+"""The best recommender that we have (docs/models.md)."""
 
 from ml_collections import ConfigDict
 
 from fashion_its.configs import load_config
+from fashion_its.configs.base import MINILM
 
 
 def get_config() -> ConfigDict:
@@ -10,8 +11,19 @@ def get_config() -> ConfigDict:
         "paper",
         {
             "features.image": "whole",
-            "model.dropout": 0.3,
+            "features.word_vectors": "",
+            "features.sentences": MINILM,
+            "model.encoder": "channels",
+            "model.metric": "mix",
+            "train.steps": 400,
+            "train.least_set_size": 1,
+            "train.positives": 2,
+            "train.negatives": 192,
+            "train.negative_source": "mixed",
             "train.optimizer": "adamw",
-            "train.steps": 1500,
+            "train.learning_rate": 0.02,
+            "train.decay_epochs": 0,
+            "train.average": 0.98,
+            "train.eval_every": 100,
         },
     )

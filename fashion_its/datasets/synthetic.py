@@ -11,6 +11,8 @@ from fashion_its.features.arrays import LazyRows, Ragged, Rows
 from fashion_its.posts import SCHEMA, Posts
 
 NAME = "synthetic"
+# The benchmarks' posts: Poisson(6) hashtag and Poisson(3) title words, by Zipf's law from 20,000.
+PAPER_SHAPE = f"{NAME}:owners=600,posts=50,image=2112,vocabulary=20000,personal=0,missing=0"
 _WORDS = """look style outfit day today new love casual street summer winter spring autumn black
 white denim leather lace linen silk wool cotton velvet satin tweed suede knit floral striped plaid
 dotted pastel neon beige navy olive coral ivory scarlet mustard teal lilac amber grey vintage retro

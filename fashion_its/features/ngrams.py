@@ -32,14 +32,20 @@ def character_keys(texts: pl.Series, longest: int, salt: int) -> Int[np.ndarray,
 
 def word_keys(words: pl.Series, salt: int) -> Int[np.ndarray, " uses"]:
     """A key for each word of a series of lists."""
-    flat = words.explode(empty_as_null=False).to_list()
-    codes = np.array([zlib.crc32(word.encode()) for word in flat], np.uint32)
+    flat = words.explode(empty_as_null=False)
+    codes = np.array([zlib.crc32(word.encode()) for word in flat.to_list()], np.uint32)
     return _keys(codes, words.list.len().to_numpy(), 1, salt)
 
 
 def count(*keys: Int[np.ndarray, " _"]) -> Grams:
     distinct, counts = np.unique(np.concatenate(keys), return_counts=True)
     return Grams(distinct >> BITS, distinct & (BUCKETS - 1), counts)
+
+
+def distinct(keys: Int[np.ndarray, " uses"]) -> Int[np.ndarray, " distinct"]:
+    """By sorting, which for millions of keys is several times faster than np.unique's hashing."""
+    keys = np.sort(keys)
+    return keys[np.diff(keys, prepend=-1) != 0]
 
 
 def _keys(codes: np.ndarray, lengths: np.ndarray, longest: int, salt: int) -> np.ndarray:

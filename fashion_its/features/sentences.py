@@ -140,9 +140,12 @@ def _network(model: str) -> Callable[[Sequence[Any]], list[np.ndarray]]:
 
     settings = _settings(model)
     apply = functools.partial(
-        bert.token_states, heads=settings["num_attention_heads"], epsilon=settings["layer_norm_eps"]
+        bert.token_states,
+        heads=settings["num_attention_heads"],
+        epsilon=settings["layer_norm_eps"],
+        dtype=compute_dtype(),
     )
-    weights = bert.load(_checkpoint(model), settings["num_hidden_layers"], compute_dtype())
+    weights = bert.load(_checkpoint(model), settings["num_hidden_layers"])
     return Network(apply, weights, lambda row: CPU_BATCH_TOKENS // len(row.places))
 
 

@@ -25,6 +25,10 @@ class History(NamedTuple):
 class Encoder(nn.Module):
     """Turns each post, on its own, into one vector."""
 
+    # True if `fit_inputs` suits the owners that it saw better than new ones. The metric then
+    # learns on half of the owners, through a fit to the other half.
+    cross_fitted: ClassVar[bool] = False
+
     dtype: Any = jnp.float32
 
     def __call__(
@@ -38,9 +42,19 @@ class Encoder(nn.Module):
         return {}
 
     @nn.nowrap
-    def inputs(self, features: PostFeatures, stats: Statistics) -> PostFeatures:
+    def fit_inputs(self, features: PostFeatures, rows: Rows) -> Statistics:
+        """Statistics for `inputs`. They stay on the host, so they may be large."""
+        return {}
+
+    @nn.nowrap
+    def inputs(self, features: PostFeatures, fitted: Statistics) -> PostFeatures:
         """Only the columns that the encoder reads, with any that it derives on the host."""
         return features
+
+    @nn.nowrap
+    def channels(self, fitted: Statistics) -> tuple[int, ...]:
+        """The widths of an encoded post's parts, if it has any, for metrics that ask."""
+        return ()
 
 
 class Metric(nn.Module):

@@ -58,6 +58,29 @@ class PCD(BrandVector):
         return self.l1 * jnp.abs(self.weights[history.owner]).sum()
 
 
+class BrandPosterior(BrandVector):
+    """log p(brand | post), from a softmax over all brands' cosines to the post.
+
+    A raw cosine also rewards posts that suit every brand; the normaliser takes that away.
+    """
+
+    sharpness: float = 10.0
+
+    def setup(self) -> None:
+        init = nn.initializers.normal(self.width**-0.5)
+        self.brands = unit(self.param("brands", init, (self.owners, self.width)))
+
+    def profile(self, history: History) -> Vector:
+        return self.brands[history.owner]
+
+    def score(self, profile: Vector, queries: Queries) -> Scores:
+        queries = self.sharpness * unit(queries)
+        logits = dot("d,qd->q", profile, queries, self.dtype)
+        if self.training:  # The objective's softmax is the same with or without the normaliser.
+            return logits
+        return logits - nn.logsumexp(dot("bd,qd->bq", self.brands, queries, self.dtype), axis=0)
+
+
 class CDL(BrandVector):
     """A brand tower beside the photo tower; the score is their negated squared distance."""
 

@@ -80,5 +80,5 @@ class GatedFusion(Encoder):
         return fit_standardiser(features, rows) if self.standardise else {}
 
     @nn.nowrap
-    def inputs(self, features: PostFeatures, stats: Statistics) -> PostFeatures:
+    def inputs(self, features: PostFeatures, fitted: Statistics) -> PostFeatures:
         return features.replace(dense={k: v for k, v in features.dense.items() if k == "image"})

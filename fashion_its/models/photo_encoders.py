@@ -9,6 +9,7 @@ from fashion_its.errors import InputError
 from fashion_its.features.arrays import PostFeatures, Rows
 from fashion_its.models.base import Encoder, Statistics
 from fashion_its.models.layers import MLP, Dense
+from fashion_its.runtime.randomness import dropout
 from fashion_its.store.shards import Batch
 
 _FITTED_POSTS = 20_000
@@ -52,16 +53,20 @@ class FrozenPhotos(Encoder):
         return standardised(self, batch.dense["image"])
 
     @nn.nowrap
-    def fit(self, features: PostFeatures, rows: Rows) -> Statistics:
+    def fit_inputs(self, features: PostFeatures, rows: Rows) -> Statistics:
         if "image" not in features.dense:
             raise InputError(
                 f"This model reads photos only, and {features.source} gives it none; add an image "
                 "or image_features column, or use --config=default --config.protocol=brands."
             )
+        return {}
+
+    @nn.nowrap
+    def fit(self, features: PostFeatures, rows: Rows) -> Statistics:
         return fit_standardiser(features, rows) if self.standardise else {}
 
     @nn.nowrap
-    def inputs(self, features: PostFeatures, stats: Statistics) -> PostFeatures:
+    def inputs(self, features: PostFeatures, fitted: Statistics) -> PostFeatures:
         return features.replace(dense={"image": features.dense["image"]}, words={})
 
 
@@ -70,12 +75,13 @@ class PhotoTower(FrozenPhotos):
 
     hidden: int = 4096
     width: int = 1024
+    dropout: float = 0.0  # of the features
 
     @nn.compact
     def __call__(
         self, batch: Batch, noise: UInt32[Array, " posts"] | None = None
     ) -> Float[Array, "posts width"]:
-        images = standardised(self, batch.dense["image"])
+        images = dropout(standardised(self, batch.dense["image"]), self.dropout, noise, layer=0)
         if not self.hidden:
             return Dense(self.width, self.dtype)(images)
         return MLP((self.hidden, self.width), self.dtype, activation=nn.leaky_relu)(images)

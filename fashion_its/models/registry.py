@@ -12,6 +12,8 @@ from typing import Any
 from fashion_its.errors import InputError
 from fashion_its.models import brand_metrics, objectives, set_metrics
 from fashion_its.models.base import Encoder, Metric
+from fashion_its.models.channel_mix import ChannelMix
+from fashion_its.models.channels import Channels
 from fashion_its.models.fusion import GatedFusion
 from fashion_its.models.photo_encoders import FrozenPhotos, PhotoTower
 
@@ -23,12 +25,14 @@ def _weighted(u: bool, v: bool, t: bool) -> tuple[type, dict[str, Any]]:
 
 
 ENCODERS: Table = {
+    "channels": (Channels, {}),
     "fusion": (GatedFusion, {}),
     "tower": (PhotoTower, {}),
     "projection": (PhotoTower, {"hidden": 0}),
     "frozen": (FrozenPhotos, {}),
 }
 METRICS: Table = {
+    "mix": (ChannelMix, {}),
     "nearest": (set_metrics.Nearest, {}),
     "average": _weighted(u=False, v=False, t=False),
     "v": _weighted(u=False, v=True, t=False),
@@ -39,6 +43,7 @@ METRICS: Table = {
     "nearest_cosine": (set_metrics.NearestCosines, {"neighbours": 1}),
     "mean_cosine": (set_metrics.MeanCosine, {}),
     "pcd": (brand_metrics.PCD, {}),
+    "posterior": (brand_metrics.BrandPosterior, {}),
     "pcd1h": (brand_metrics.BrandVector, {"cosine": "test"}),
     "dvbpr": (brand_metrics.BrandVector, {}),
     "cdl": (brand_metrics.CDL, {}),

@@ -17,6 +17,16 @@ def device_mesh(count: int | None = None) -> Mesh:
     return Mesh(np.array(jax.devices()[:count]), (AXIS,))
 
 
+def simulated_mesh(count: int) -> Mesh:
+    """A mesh of CPU devices. If JAX has too few, it is restarted, which voids earlier arrays."""
+    from jax.extend.backend import clear_backends
+
+    if len(jax.devices("cpu")) < count:
+        clear_backends()
+        jax.config.update("jax_num_cpu_devices", count)
+    return Mesh(np.array(jax.devices("cpu")[:count]), (AXIS,))
+
+
 def replicate(mesh: Mesh, tree: Any) -> Any:
     """Puts a whole copy of each array on every device. Every host must hold the same values."""
     sharding = NamedSharding(mesh, WHOLE)

@@ -55,9 +55,15 @@ def _forward(x: Array, w: Array, dtype: jnp.dtype) -> tuple[Array, tuple[Array, 
 
 def _backward(dtype: jnp.dtype, saved: tuple[Array, Array], g: Array) -> tuple[Array, Array]:
     x, w = saved
-    # XLA's fast CPU kernels take no transposed left operand, and it would fold the transpose in.
-    transposed = jax.lax.optimization_barrier(x.T) if jax.default_backend() == "cpu" else x.T
-    return dot("ro,io->ri", g, w, dtype), dot("ir,ro->io", transposed, g, dtype)
+    return dot("ro,io->ri", g, w, dtype), dot("ir,ro->io", _transposed(x), g, dtype)
+
+
+def _transposed(x: Array) -> Array:
+    """XLA's bfloat16 CPU kernel takes no transposed left operand, so hide the transpose from it."""
+    if x.dtype != jnp.bfloat16 or jax.default_backend() != "cpu":
+        return x.T
+    bits = jax.lax.optimization_barrier(jax.lax.bitcast_convert_type(x, jnp.uint16).T)
+    return jax.lax.bitcast_convert_type(bits, jnp.bfloat16)
 
 
 _matmul.defvjp(_forward, _backward)

@@ -10,7 +10,6 @@ from jaxtyping import Array, Float, Int, UInt32
 
 from fashion_its.runtime.randomness import below, mix, permute
 
-
 _ORDER, _SET, _SET_SIZE, _OWN, _POOL, _NOISE = range(6)
 
 

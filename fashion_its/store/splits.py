@@ -86,6 +86,13 @@ def _split_by_owner(posts: pl.DataFrame, validate: bool, folds: Folds) -> pl.Dat
     return posts.with_columns(trained=(pl.col("part") == "train") & (pl.col("age") > 0))
 
 
+def halves(trained: pl.DataFrame) -> tuple[pl.DataFrame, pl.DataFrame] | None:
+    """The training posts in two groups of whole owners, if each can have a few sets."""
+    owners = _shuffled(trained.filter(pl.len().over("owner") >= 2)["owner"], "half")
+    second = pl.col("owner").is_in(owners[::2])
+    return (trained.filter(~second), trained.filter(second)) if len(owners) >= 8 else None
+
+
 def is_brand_test_post(posts: pl.DataFrame) -> pl.Expr:
     if posts["held_out"].any():
         return pl.col("held_out")

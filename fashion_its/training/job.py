@@ -11,10 +11,8 @@ from jax.sharding import Mesh
 from fashion_its.configs import Config
 from fashion_its.errors import InputError
 from fashion_its.features.arrays import PostFeatures
-from fashion_its.models import registry
 from fashion_its.models.base import Statistics
 from fashion_its.models.method import Method, Variables
-from fashion_its.models.objectives import Objective
 from fashion_its.ranking import protocols
 from fashion_its.ranking.scorer import Scorer
 from fashion_its.runtime.shapes import ceil_div
@@ -36,18 +34,22 @@ class Job:
         self.config = config
         folds = splits.Folds(config.eval.folds, config.eval.fold)
         self.posts = splits.split_posts(features, config.protocol, train.eval_every > 0, folds)
-        self.index, self.owners = build_index(self.posts.filter("trained"))
-        trained = np.asarray(self.index.rows)
-        self.modalities = Modalities.of(features, trained, config)
-        features = self.modalities.select(features)
-        encoder = recipe.build_encoder(config)
-        self.stats = encoder.fit(features, trained)
-        self.inputs = encoder.inputs(features, self.stats)
+        trained = self.posts.filter("trained")
+        rows = trained["at"].to_numpy()
+        self.modalities = Modalities.of(features, rows, config)
+        features, bare = self.modalities.select(features), recipe.build_method(config)
+        encoder = bare.encoder
+        self.fitted = encoder.fit_inputs(features, rows)
+        self.inputs = self.training_inputs = encoder.inputs(features, self.fitted)
+        self.stats = encoder.fit(self.inputs, rows)
+        if encoder.cross_fitted and bare.metric.uses_history and (halves := splits.halves(trained)):
+            apart = encoder.fit_inputs(features, halves[0]["at"].to_numpy())
+            if apart.keys() == self.fitted.keys():  # Else a modality is too rare to be in both.
+                trained, self.training_inputs = halves[1], encoder.inputs(features, apart)
+        self.index, self.owners = build_index(trained)
         self.width = recipe.encoded_width(encoder, self._example(), self.stats)
-        self.method = recipe.build_method(config, len(self.owners), self.width)
-        self.objective: Objective = registry.build(
-            "train.objective", train.objective, train.options.to_dict(), {}
-        )
+        self.method = recipe.build_method(config, len(self.owners), self.width, self.fitted)
+        self.objective = recipe.build_objective(config)
         self.sampler = self._sampler()
         epoch = self.sampler.epoch_size(self.index)
         self.steps = train.steps

@@ -45,7 +45,7 @@ def train(
     Without `catalogue`, the training posts are encoded only when they are first recommended.
     """
     config, folder = recipe.pinned(config), Workdir(workdir)
-    recipe.build_method(config, owners=1, width=1)  # A misspelt name should not wait for features.
+    recipe.check_names(config)
     features = features or recipe.load_features(data, config)
     job = Job(config, features)
     place = os.fspath(data if synthetic.is_synthetic(data) else files.locate(data))
@@ -56,7 +56,7 @@ def train(
         hosts.on_first(lambda: _require_same_run(folder, description))
         _log.info(splits.describe(job.posts))
         state, progress = hosts.together(lambda: _resume(job, folder))
-        hosts.on_first(lambda: folder.begin(description, job.posts))
+        hosts.on_first(lambda: folder.begin(description, job.posts, job.fitted))
         _run(job, folder, state, progress)
         trained = Trained(workdir)
         if catalogue:

@@ -122,6 +122,7 @@ class Loss:
     ) -> tuple[Float[Array, "posts width"], Counts]:
         batch, needed = gather(store, rows, self.placement.room(group), fetched)
         encoded = self.method.encode(variables, batch, noise)
+        encoded = encoded.astype(jnp.promote_types(encoded.dtype, jnp.float32))
         return encoded, {group + name: count for name, count in needed.items()}
 
     def _my_rows(self, batch_size: int) -> tuple[Int[Array, " sets"], Bool[Array, " sets"]]:

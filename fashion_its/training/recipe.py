@@ -10,14 +10,16 @@ import numpy as np
 import polars as pl
 
 from fashion_its.configs import Config, load_config, override
+from fashion_its.configs.base import MINILM
 from fashion_its.datasets import sources, synthetic
 from fashion_its.errors import InputError
 from fashion_its.features import word_vectors
 from fashion_its.features.arrays import FeatureSettings, LazyRows, PostFeatures, Rows
 from fashion_its.features.extract import GIVEN
 from fashion_its.models import registry
-from fashion_its.models.base import Encoder
+from fashion_its.models.base import Encoder, Statistics
 from fashion_its.models.method import Method
+from fashion_its.models.objectives import Objective
 from fashion_its.posts import TableOptions
 from fashion_its.runtime.files import BFLOAT16
 from fashion_its.runtime.precision import compute_dtype
@@ -28,7 +30,8 @@ def config_for(source: sources.Source, name: str, overrides: Mapping[str, Any]) 
     config = load_config(name)
     found: dict[str, str] = {}
     if synthetic.is_synthetic(source):  # Made-up words need no downloads.
-        words = word_vectors.SPELLING if config.features.word_vectors else ""
+        reads_words = config.features.word_vectors or overrides.get("model.encoder") == "fusion"
+        words = word_vectors.SPELLING if reads_words else ""
         found = {"word_vectors": words, "sentences": ""}
     elif stored := sources.stored_settings(source):
         found = {k: v for k, v in vars(stored).items() if v not in ("", GIVEN)}
@@ -54,6 +57,8 @@ def feature_settings(config: Config) -> FeatureSettings:
     settings = FeatureSettings(**config.features.to_dict())
     if not config.model.images:
         settings = dataclasses.replace(settings, image="", label_maps="")
+    if config.model.encoder == "fusion" and not settings.word_vectors:  # It reads words.
+        settings = dataclasses.replace(settings, word_vectors=MINILM)
     if not (config.model.hashtags or config.model.titles):
         settings = dataclasses.replace(settings, word_vectors="")
     if not (config.model.hashtags and config.model.titles):  # A sentence vector reads both.
@@ -63,6 +68,10 @@ def feature_settings(config: Config) -> FeatureSettings:
 
 def table_options(config: Config) -> TableOptions:
     return TableOptions(**config.table.to_dict())
+
+
+def load_features(source: sources.Source, config: Config) -> PostFeatures:
+    return sources.load_features(source, feature_settings(pinned(config)), table_options(config))
 
 
 @dataclasses.dataclass(frozen=True)
@@ -122,13 +131,28 @@ def build_encoder(config: Config) -> Encoder:
     return registry.build("model.encoder", config.model.encoder, {}, offered)
 
 
-def build_method(config: Config, owners: int, width: int) -> Method:
-    """`width` is that of an encoded post."""
-    offered = {"owners": owners, "width": width}
+def build_method(
+    config: Config, owners: int = 1, width: int = 1, fitted: Statistics | None = None
+) -> Method:
+    """`width` is that of an encoded post, and `fitted` is from the encoder's `fit_inputs`."""
+    encoder = build_encoder(config)
+    offered = {"owners": owners, "width": width, "channels": encoder.channels(fitted or {})}
     metric = registry.build(
         "model.metric", config.model.metric, config.model.options.to_dict(), offered
     )
-    return Method(build_encoder(config), metric)
+    return Method(encoder, metric)
+
+
+def build_objective(config: Config) -> Objective:
+    return registry.build(
+        "train.objective", config.train.objective, config.train.options.to_dict(), {}
+    )
+
+
+def check_names(config: Config) -> None:
+    """A misspelt name or option should not wait for the features."""
+    build_method(config)
+    build_objective(config)
 
 
 def encoded_width(encoder: Encoder, batch: Any, stats: Any) -> int:

@@ -29,7 +29,7 @@ class Runner:
         fits = dense_bytes * placement.rows_per_device <= _STORE_SHARE * meshes.device_memory()
         where = job.config.train.store
         self._on_host = bool(dense_bytes) and (where == "host" or (where == "auto" and not fits))
-        self.store = build_store(job.inputs, mesh, with_dense=not self._on_host)
+        self.store = build_store(job.training_inputs, mesh, with_dense=not self._on_host)
         self.index = meshes.replicate(mesh, job.index)
         self._feeder = _Feeder(job, mesh, placement) if self._on_host else None
 
@@ -60,7 +60,8 @@ class _Feeder:
         size = placement.rows_per_device
         self._parts = {
             device: {
-                n: rows[device * size : (device + 1) * size] for n, rows in job.inputs.dense.items()
+                n: rows[device * size : (device + 1) * size]
+                for n, rows in job.training_inputs.dense.items()
             }
             for device in self._devices
         }

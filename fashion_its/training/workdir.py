@@ -17,10 +17,12 @@ from fashion_its.datasets import sources
 from fashion_its.errors import InputError
 from fashion_its.features import word_vectors
 from fashion_its.features.arrays import FeatureSettings, PostFeatures
+from fashion_its.models.base import Statistics
 from fashion_its.models.method import Method, Variables
 from fashion_its.posts import TableOptions
 from fashion_its.ranking.scorer import Encoded, Scorer
 from fashion_its.runtime import files, hosts
+from fashion_its.runtime.caches import fingerprint
 from fashion_its.runtime.mesh import device_mesh
 from fashion_its.training import recipe
 from fashion_its.training.recipe import Modalities
@@ -85,11 +87,12 @@ class Workdir:
             config, saved["data"], saved["digest"], modalities, saved["width"], saved["steps"]
         )
 
-    def begin(self, description: Description, posts: pl.DataFrame) -> None:
+    def begin(self, description: Description, posts: pl.DataFrame, fitted: Statistics) -> None:
         """Records a run, with the timeline of its posts in the order of the data's rows."""
         word_vectors.carry(description.modalities.settings.word_vectors, target=self.path)
         kept = posts.sort("at").select(*POST_COLUMNS, "part", "trained")
         files.write_table(self.path / "run-posts.parquet", kept)
+        _write_arrays(self.path / "run-inputs.safetensors", fitted)
         saved = vars(description) | {
             "config": description.config.to_dict(),
             "modalities": dataclasses.asdict(description.modalities),
@@ -98,9 +101,13 @@ class Workdir:
 
     def publish(self, variables: Variables) -> None:
         """Makes these the weights that are served."""
-        flat = traverse_util.flatten_dict(variables, sep="/")
-        with files.writing(self.path / "model.safetensors") as file:
-            file.write(safetensors.numpy.save({k: np.array(v, order="C") for k, v in flat.items()}))
+        _write_arrays(self.path / "model.safetensors", variables)
+
+
+def _write_arrays(path: files.Location, tree: dict[str, Any]) -> None:
+    flat = traverse_util.flatten_dict(tree, sep="/")
+    with files.writing(path) as file:
+        file.write(safetensors.numpy.save({k: np.array(v, order="C") for k, v in flat.items()}))
 
 
 class Trained:
@@ -115,15 +122,19 @@ class Trained:
             raise InputError(f"{self.workdir.path} has no checkpoint yet; run `train` on it again.")
         try:
             self.posts = files.read_table(self.workdir.path / "run-posts.parquet")
-            content = weights.read_bytes()
-            flat = safetensors.numpy.load(content)
+            contents = [
+                p.read_bytes() for p in (weights, weights.with_name("run-inputs.safetensors"))
+            ]
+            variables, self.fitted = (
+                traverse_util.unflatten_dict(safetensors.numpy.load(c), sep="/") for c in contents
+            )
         except (OSError, safetensors.SafetensorError, pl.exceptions.PolarsError) as error:
             raise InputError(f"{self.workdir.path} is damaged ({error}); restore it.") from error
-        self.digest = hashlib.sha256(content).hexdigest()[:16]
-        self.variables = {"params": {}, "stats": {}} | traverse_util.unflatten_dict(flat, sep="/")
+        self.digest = fingerprint([hashlib.sha256(c).hexdigest() for c in contents])[:16]
+        self.variables = {"params": {}, "stats": {}} | variables
         self.owners = self.posts.filter("trained")["owner"].unique().sort().to_list()
         self.method: Method = recipe.build_method(
-            self.config, len(self.owners), self.description.width
+            self.config, len(self.owners), self.description.width, self.fitted
         )
 
     @functools.cached_property
@@ -150,8 +161,7 @@ class Trained:
         return features
 
     def inputs(self, features: PostFeatures) -> PostFeatures:
-        stats: Any = self.variables["stats"].get("encoder", {})
-        return self.method.encoder.inputs(self.modalities.select(features), stats)
+        return self.method.encoder.inputs(self.modalities.select(features), self.fitted)
 
     def encoded(self, path: files.Location, read: Callable[[], PostFeatures]) -> Encoded:
         """The inputs that `read()` gives, encoded once and kept at `path`."""

@@ -5,7 +5,6 @@ import functools
 import jax
 import numpy as np
 
-from fashion_its.datasets.sources import load_features
 from fashion_its.runtime.mesh import WHOLE, device_mesh, replicate, spread
 from fashion_its.store.shards import STORE_LAYOUT, build_store
 from fashion_its.training import recipe
@@ -25,8 +24,7 @@ SMALL = {
 def small_job(preset="paper", data=DATA, **changes):
     overrides = SMALL | {key.replace("__", "."): value for key, value in changes.items()}
     config = recipe.config_for(data, preset, overrides)
-    settings, options = recipe.feature_settings(config), recipe.table_options(config)
-    return Job(config, load_features(data, settings, options))
+    return Job(config, recipe.load_features(data, config))
 
 
 def one_draw(job, step=3):
@@ -38,7 +36,9 @@ def loss_on(devices, job, variables, draw):
     function = functools.partial(loss_and_gradient, job.loss(placement))
     run = jax.jit(spread(function, mesh, (WHOLE, STORE_LAYOUT, WHOLE, WHOLE, WHOLE), WHOLE))
     variables, index, draw = replicate(mesh, (variables, job.index, draw))
-    value, gradient, report = run(variables, build_store(job.inputs, mesh), index, draw, {})
+    value, gradient, report = run(
+        variables, build_store(job.training_inputs, mesh), index, draw, {}
+    )
     assert placement.fits(report.needed)
     return jax.device_get((value, gradient, report.negatives))
 

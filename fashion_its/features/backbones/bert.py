@@ -40,25 +40,26 @@ class Row(NamedTuple):
     texts: Array | np.ndarray  # which text it belongs to
 
 
-def load(tensors: safe_open, depth: int, dtype: DTypeLike) -> Weights:
+def load(tensors: safe_open, depth: int) -> Weights:
     first_type = tensors.get_tensor("embeddings.token_type_embeddings.weight")[0]
     positions = tensors.get_tensor("embeddings.position_embeddings.weight").astype(np.float32)
     return Weights(
         positions + first_type,
-        transformer.read_affine(tensors, "embeddings.LayerNorm", dtype),
-        transformer.read_layers(tensors, _LAYER_NAMES, depth, dtype),
+        transformer.read_affine(tensors, "embeddings.LayerNorm"),
+        transformer.read_layers(tensors, _LAYER_NAMES, depth),
     )
 
 
 def token_states(
-    weights: Weights, rows: Row, heads: int, epsilon: float
+    weights: Weights, rows: Row, heads: int, epsilon: float, dtype: DTypeLike
 ) -> Float[Array, "batch tokens width"]:
     visible = jnp.equal(rows.texts[:, :, None], rows.texts[:, None, :])
 
     def step(x: Array, layer: Layer) -> tuple[Array, None]:
-        x += transformer.attention(x, visible, layer, heads)
+        x += transformer.attention(x, visible, layer, heads, dtype)
         x = layer_norm(x, layer.attention_norm, epsilon)
-        return layer_norm(x + transformer.mlp(x, layer), layer.mlp_norm, epsilon), None
+        x += transformer.mlp(x, layer, dtype)
+        return layer_norm(x, layer.mlp_norm, epsilon), None
 
     x = jnp.asarray(weights.positions)[rows.places] + rows.vectors
     return jax.lax.scan(step, layer_norm(x, weights.norm, epsilon), weights.layers)[0]

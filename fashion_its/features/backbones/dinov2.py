@@ -51,21 +51,22 @@ class Patches(NamedTuple):
     grid: Array | np.ndarray  # rows, columns
 
 
-def load(dtype: DTypeLike) -> Weights:
+def load() -> Weights:
     tensors = _checkpoint()
 
     def scales(name: str) -> np.ndarray:
         names = (f"encoder.layer.{index}.{name}.lambda1" for index in range(DEPTH))
         return np.stack([tensors.get_tensor(name) for name in names])
 
+    kernel, bias = transformer.read_affine(tensors, "embeddings.patch_embeddings.projection")
     class_position = tensors.get_tensor("embeddings.position_embeddings")[0, 0]
     return Weights(
         tensors.get_tensor("embeddings.cls_token")[0, 0] + class_position,
-        transformer.read_affine(tensors, "embeddings.patch_embeddings.projection", dtype),
-        transformer.read_layers(tensors, _LAYER_NAMES, DEPTH, dtype),
+        Affine(kernel.transpose(0, 2, 3, 1).reshape(WIDTH, -1), bias),
+        transformer.read_layers(tensors, _LAYER_NAMES, DEPTH),
         scales("layer_scale1"),
         scales("layer_scale2"),
-        transformer.read_affine(tensors, "layernorm", dtype),
+        transformer.read_affine(tensors, "layernorm"),
     )
 
 
@@ -97,32 +98,37 @@ def real_patches(grid: Int[Array, "batch 2"], budget: int) -> Bool[Array, "batch
     return jnp.arange(budget) < grid.prod(-1, keepdims=True)
 
 
-def hidden_states(weights: Weights, patches: Patches) -> Float[Array, "depth batch tokens width"]:
-    """Every layer's output, before the last norm. The class token comes first."""
+def hidden_states(
+    weights: Weights, patches: Patches, every: int, dtype: DTypeLike
+) -> Float[Array, "stages batch tokens width"]:
+    """The state after `every` layers, before the last norm. The class token comes first."""
     batch, budget, _ = patches.pixels.shape
     colours = normalise(jnp.reshape(patches.pixels, (batch, budget, -1, 3)))
-    x = transformer.dense(colours.reshape(batch, budget, -1), weights.projection)
+    x = transformer.dense(colours.reshape(batch, budget, -1), weights.projection, dtype)
     class_token = jnp.broadcast_to(weights.class_token, (batch, 1, WIDTH))
     x = jnp.concatenate([class_token, x + patches.positions], axis=1)
     real = real_patches(jnp.asarray(patches.grid), budget)
     visible = jnp.pad(real, ((0, 0), (1, 0)), constant_values=True)[:, None]
 
-    def step(x: Array, parts: tuple[Layer, Array, Array]) -> tuple[Array, Array]:
-        layer, attention_scale, mlp_scale = parts
+    def step(index: Array, x: Array) -> Array:
+        layer, attention_scale, mlp_scale = jax.tree.map(
+            lambda stacked: jnp.asarray(stacked)[index],
+            (weights.layers, weights.attention_scales, weights.mlp_scales),
+        )
         normed = layer_norm(x, layer.attention_norm, EPSILON)
-        x += attention_scale * transformer.attention(normed, visible, layer, HEADS)
-        x += mlp_scale * transformer.mlp(layer_norm(x, layer.mlp_norm, EPSILON), layer)
+        x += attention_scale * transformer.attention(normed, visible, layer, HEADS, dtype)
+        return x + mlp_scale * transformer.mlp(layer_norm(x, layer.mlp_norm, EPSILON), layer, dtype)
+
+    def stage(x: Array, first: Array) -> tuple[Array, Array]:
+        x = jax.lax.fori_loop(0, every, lambda offset, x: step(first + offset, x), x)
         return x, x
 
-    stacked = jax.tree.map(
-        jnp.asarray, (weights.layers, weights.attention_scales, weights.mlp_scales)
-    )
-    return jax.lax.scan(step, x, stacked)[1]
+    return jax.lax.scan(stage, x, jnp.arange(0, DEPTH, every))[1]
 
 
-def summary(weights: Weights, patches: Patches) -> Float[Array, "batch 768"]:
+def summary(weights: Weights, patches: Patches, dtype: DTypeLike) -> Float[Array, "batch 768"]:
     """The class token beside the mean patch."""
-    x = layer_norm(hidden_states(weights, patches)[-1], weights.norm, EPSILON)
+    x = layer_norm(hidden_states(weights, patches, DEPTH, dtype)[0], weights.norm, EPSILON)
     real = real_patches(jnp.asarray(patches.grid), x.shape[1] - 1)
     return jnp.concatenate([x[:, 0], x[:, 1:].mean(1, where=real[..., None])], axis=-1)
 

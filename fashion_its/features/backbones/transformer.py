@@ -14,7 +14,7 @@ from fashion_its.runtime.precision import dot
 
 
 class Affine(NamedTuple):
-    """A dense layer, whose weight's type is its products' operand type, or a norm's gain."""
+    """A dense layer's [outputs, inputs] matrix, or a norm's gain, with its bias."""
 
     weight: Array | np.ndarray
     bias: Array | np.ndarray
@@ -31,9 +31,10 @@ class Layer(NamedTuple):
     mlp_norm: Affine
 
 
-def dense(x: Float[Array, "*rows inputs"], layer: Affine) -> Float[Array, "*rows outputs"]:
-    weight = jnp.asarray(layer.weight)
-    product = dot("ri,io->ro", x.reshape(-1, x.shape[-1]), weight, weight.dtype)
+def dense(
+    x: Float[Array, "*rows inputs"], layer: Affine, dtype: DTypeLike
+) -> Float[Array, "*rows outputs"]:
+    product = dot("ri,oi->ro", x.reshape(-1, x.shape[-1]), jnp.asarray(layer.weight), dtype)
     return (product + layer.bias).reshape(*x.shape[:-1], -1)
 
 
@@ -53,42 +54,39 @@ def attention(
     visible: Bool[Array, "batch #tokens tokens"],
     layer: Layer,
     heads: int,
+    dtype: DTypeLike,
 ) -> Float[Array, "batch tokens width"]:
     """Self-attention, in which token i reads token j where `visible[i, j]`."""
     batch, tokens, width = x.shape
-    dtype = layer.query.weight.dtype
     query, key, value = (
-        dense(x, part).reshape(batch, tokens, heads, -1).transpose(0, 2, 1, 3)
+        dense(x, part, dtype).reshape(batch, tokens, heads, -1).transpose(0, 2, 1, 3)
         for part in (layer.query, layer.key, layer.value)
     )
     logits = dot("bhqd,bhkd->bhqk", query * (width // heads) ** -0.5, key, dtype)
     logits += jnp.where(visible, 0.0, -1e9)[:, None]
     weights = jnp.exp(logits - logits.max(-1, keepdims=True))
     mixed = dot("bhqk,bhkd->bhqd", weights, value, dtype) / weights.sum(-1, keepdims=True)
-    return dense(mixed.transpose(0, 2, 1, 3).reshape(x.shape), layer.merge)
+    return dense(mixed.transpose(0, 2, 1, 3).reshape(x.shape), layer.merge, dtype)
 
 
-def mlp(x: Float[Array, "*rows width"], layer: Layer) -> Float[Array, "*rows width"]:
-    hidden = dense(x, layer.expand)
-    return dense(0.5 * hidden * (1 + jax.lax.erf(hidden * 0.5**0.5)), layer.contract)
+def mlp(
+    x: Float[Array, "*rows width"], layer: Layer, dtype: DTypeLike
+) -> Float[Array, "*rows width"]:
+    hidden = dense(x, layer.expand, dtype)
+    return dense(0.5 * hidden * (1 + jax.lax.erf(hidden * 0.5**0.5)), layer.contract, dtype)
 
 
-def read_affine(tensors: safe_open, name: str, dtype: DTypeLike) -> Affine:
-    """PyTorch's `name.weight` and `name.bias`. Matrices become [inputs, outputs] in `dtype`."""
-    weight = tensors.get_tensor(f"{name}.weight")
-    bias = tensors.get_tensor(f"{name}.bias").astype(np.float32)
-    if weight.ndim == 1:
-        return Affine(weight.astype(np.float32), bias)
-    channels_last = np.moveaxis(weight.astype(dtype), 1, -1)
-    return Affine(np.ascontiguousarray(channels_last.reshape(len(weight), -1).T), bias)
+def read_affine(tensors: safe_open, name: str) -> Affine:
+    # Kept in float32: XLA's CPU backend widens a loop's bfloat16 weights anew on every call.
+    parts = (tensors.get_tensor(f"{name}.{part}") for part in Affine._fields)
+    return Affine(*(part.astype(np.float32, copy=False) for part in parts))
 
 
-def read_layers(
-    tensors: safe_open, names: Sequence[str], depth: int, dtype: DTypeLike
-) -> Layer:
-    """All layers, stacked for `lax.scan`. `names` are the checkpoint's, in `Layer`'s order."""
-    layers = [
-        Layer(*(read_affine(tensors, f"encoder.layer.{index}.{name}", dtype) for name in names))
-        for index in range(depth)
-    ]
-    return jax.tree.map(lambda *arrays: np.stack(arrays), *layers)
+def read_layers(tensors: safe_open, names: Sequence[str], depth: int) -> Layer:
+    """All layers, stacked for a loop. `names` are the checkpoint's, in `Layer`'s order."""
+
+    def stacked(name: str) -> Affine:
+        layers = [read_affine(tensors, f"encoder.layer.{index}.{name}") for index in range(depth)]
+        return Affine(*map(np.stack, zip(*layers, strict=True)))
+
+    return Layer(*map(stacked, names))

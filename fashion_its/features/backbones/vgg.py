@@ -2,7 +2,6 @@
 
 import jax
 import jax.numpy as jnp
-from jax.typing import DTypeLike
 from jaxtyping import Array, Float, UInt8
 from safetensors import safe_open
 
@@ -13,9 +12,10 @@ from fashion_its.runtime.hub import VGG16, hub_file
 CONVOLUTIONS = ("features.0", "features.2", "features.5", "features.7")
 
 
-def load(dtype: DTypeLike) -> list[Affine]:
+def load() -> list[Affine]:
     tensors = safe_open(hub_file(VGG16, "model.safetensors"), "numpy")
-    return [read_affine(tensors, name, dtype) for name in CONVOLUTIONS]
+    layers = (read_affine(tensors, name) for name in CONVOLUTIONS)
+    return [Affine(kernel.transpose(2, 3, 1, 0), bias) for kernel, bias in layers]
 
 
 def responses(

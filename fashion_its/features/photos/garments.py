@@ -17,7 +17,6 @@ from fashion_its.features.photos.parser.parsing import DECODED_SIDE, Parse, ship
 from fashion_its.features.photos.parser.people import box_around
 from fashion_its.features.photos.prefetch import in_threads
 from fashion_its.features.photos.regions import Canvas, canvas_size, region_means
-from fashion_its.runtime.precision import compute_dtype
 
 SMALLEST_REGION = 0.002  # of the crop: less is a speck of the parser's doubt
 GREY_CHROMA = 8  # of 255, allowing for JPEG noise
@@ -74,4 +73,4 @@ def _description(canvas: Canvas, means: np.ndarray) -> Description:
 
 @functools.cache
 def _network() -> Network:
-    return Network(region_means, vgg.load(compute_dtype()), lambda _: CPU_BATCH)
+    return Network(region_means, vgg.load(), lambda _: CPU_BATCH)

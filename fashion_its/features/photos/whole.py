@@ -29,4 +29,5 @@ def describe(photos: Sequence[dinov2.Patches]) -> list[Description]:
 
 @functools.cache
 def _network() -> Network:
-    return Network(dinov2.summary, dinov2.load(compute_dtype()), lambda _: CPU_BATCH)
+    summary = functools.partial(dinov2.summary, dtype=compute_dtype())
+    return Network(summary, dinov2.load(), lambda _: CPU_BATCH)

@@ -12,6 +12,7 @@ from tqdm import tqdm
 from fashion_its.features.backbones import dinov2
 from fashion_its.features.backbones.network import Network
 from fashion_its.features.photos.parser import scenes
+from fashion_its.features.photos.parser.dyeing import dyed
 from fashion_its.features.photos.parser.head import CELLS, backbone_states
 from fashion_its.features.photos.parser.labelled import Labelled, classes_present
 from fashion_its.features.photos.parser.parsing import CLOSE_LOOK, GLANCE, cpu_batch_size
@@ -34,9 +35,9 @@ def training_examples(photos: list[Labelled], seed: int) -> tuple[list[Example],
     rarest = np.where(worn, worn.mean(0), 1).min(1)
     views = np.clip(np.sqrt(1.2 / rarest).round(), VIEWS, MOST_VIEWS).astype(int)
     crops = (
-        scenes.vary(scenes.person_crop(photo, rng), view % 2 == 1, rng)
+        scenes.vary(scenes.person_crop(shown, rng), view % 2 == 1, rng)
         for photo, count in zip(photos, views, strict=True)
-        for view in range(count)
+        for view, shown in enumerate([photo] * count + [dyed(photo, rng)])
     )
     wholes = (
         scenes.vary(scenes.whole_picture(photo, photos, rng), view % 2 == 1, rng)
@@ -47,9 +48,10 @@ def training_examples(photos: list[Labelled], seed: int) -> tuple[list[Example],
 
 
 def encode(pictures: Iterator[Labelled], budget: int) -> list[Example]:
+    dtype = compute_dtype()
     network = Network(
-        lambda weights, patches: backbone_states(weights, patches).astype(jnp.bfloat16),
-        dinov2.load(compute_dtype()),
+        lambda weights, patches: backbone_states(weights, patches, dtype).astype(jnp.bfloat16),
+        dinov2.load(),
         cpu_batch_size,
     )
     examples = []

@@ -14,7 +14,7 @@ from fashion_its.features.photos.parser.head import Head, class_logits, initial_
 from fashion_its.runtime.precision import compute_dtype
 
 BATCH = 8
-LEARNING_RATE = 2e-3
+LEARNING_RATE = 4e-3
 WEIGHT_DECAY = 0.1
 DROPOUT = 0.2  # of a picture's backbone channels
 OVERLAP_WEIGHT = 1.0
@@ -23,13 +23,15 @@ OVERLAP_WEIGHT = 1.0
 def fit(close: list[Example], glances: list[Example], steps: int, seed: int) -> Head:
     schedule = optax.warmup_cosine_decay_schedule(0, LEARNING_RATE, steps // 20, steps)
     optimiser = optax.chain(
-        optax.clip_by_global_norm(1.0), optax.adamw(schedule, weight_decay=WEIGHT_DECAY)
+        optax.clip_by_global_norm(1.0),
+        optax.contrib.muon(schedule, weight_decay=WEIGHT_DECAY, consistent_rms=0.2),
     )
 
     @functools.partial(jax.jit, donate_argnums=(0, 1))
     def step(head: Head, state: optax.OptState, batch: Example, kept: Array) -> tuple:
         def loss(head: Head) -> Array:
-            logits = class_logits(head, batch.states * kept, batch.grid, compute_dtype())
+            thinned = head | {"input": head["input"] * kept}
+            logits = class_logits(thinned, batch.states, batch.grid, compute_dtype())
             return parsing_loss(logits, jnp.asarray(batch.classes))
 
         updates, state = optimiser.update(jax.grad(loss)(head), state, head)
@@ -42,7 +44,7 @@ def fit(close: list[Example], glances: list[Example], steps: int, seed: int) -> 
         examples = glances if number % 3 == 2 else close
         drawn = [examples[index] for index in rng.integers(len(examples), size=BATCH)]
         batch = jax.tree.map(lambda *arrays: np.stack(arrays), *drawn)
-        kept = (rng.random((BATCH, 1, batch.states.shape[-1])) > DROPOUT) / (1 - DROPOUT)
+        kept = (rng.random((batch.states.shape[-1], 1)) > DROPOUT) / (1 - DROPOUT)
         head, state = step(head, state, batch, kept.astype(np.float32))
     return head
 

@@ -16,9 +16,9 @@ from fashion_its.runtime.precision import dot, matmul
 
 Head = dict[str, Array]
 
-LAYERS = (2, 5, 8, 11)  # early layers know edges, late ones know garments
+STAGES = 4  # depths of the backbone that are read: early ones know edges, late ones garments
 CELLS = 4
-WIDTH = 128
+WIDTH, NARROW = 128, 64
 DILATIONS = (1, 2, 4)
 CREDIT = (
     "Trained on Clothing Co-Parsing, labelled by Wei Yang, Ping Luo and Liang Lin (CVPR 2014), "
@@ -27,17 +27,17 @@ CREDIT = (
 
 
 def backbone_states(
-    weights: dinov2.Weights, patches: dinov2.Patches
+    weights: dinov2.Weights, patches: dinov2.Patches, dtype: DTypeLike
 ) -> Float[Array, "batch patches channels"]:
-    states = dinov2.hidden_states(weights, patches)
-    chosen = [standardise(states[layer, :, 1:], dinov2.EPSILON) for layer in LAYERS]
-    return jnp.concatenate(chosen, axis=-1)
+    states = dinov2.hidden_states(weights, patches, dinov2.DEPTH // STAGES, dtype)
+    return jnp.concatenate(list(standardise(states[:, :, 1:], dinov2.EPSILON)), axis=-1)
 
 
 def initial_head(key: Array) -> Head:
     shapes = {
-        "input": (len(LAYERS) * dinov2.WIDTH, WIDTH),
-        **{f"conv{index}": (9 * WIDTH, WIDTH) for index in range(len(DILATIONS))},
+        "input": (STAGES * dinov2.WIDTH, WIDTH),
+        **{f"taps{dilation}": (WIDTH, 9 * NARROW) for dilation in DILATIONS},
+        **{f"mix{dilation}": (NARROW, WIDTH) for dilation in DILATIONS},
         "query": (WIDTH, WIDTH // 2),
         "key": (WIDTH, WIDTH // 2),
         "value": (WIDTH, WIDTH),
@@ -60,11 +60,14 @@ def class_logits(
     def dense(name: str, x: Array) -> Array:
         return matmul(x, head[name], dtype) + head[f"{name}_bias"]
 
-    x = dense("input", states)
-    for index, dilation in enumerate(DILATIONS):
-        active = jax.nn.relu(standardise(x, 1e-5))
-        x += dense(f"conv{index}", jax.vmap(_neighbours, (0, 0, None))(active, grid, dilation))
-        if index == 1:
+    # A plain product: `matmul`'s gradient would copy the wide states to transpose them.
+    x = dot("ri,io->ro", states.reshape(-1, states.shape[-1]), head["input"], dtype)
+    x = x.reshape(*states.shape[:2], WIDTH) + head["input_bias"]
+    for dilation in DILATIONS:
+        taps = dense(f"taps{dilation}", standardise(x, 1e-5))
+        convolved = jax.vmap(_gather_taps, (0, 0, None))(taps, grid, dilation)
+        x += dense(f"mix{dilation}", jax.nn.relu(convolved))
+        if dilation == DILATIONS[1]:
             # Attention lets distant patches of one garment agree on its name.
             query, key, value = (dense(n, standardise(x, 1e-5)) for n in ("query", "key", "value"))
             affinity = dot("bqd,bkd->bqk", query, key, dtype) * query.shape[-1] ** -0.5
@@ -90,14 +93,14 @@ def load_head(path: Path) -> Head:
     return {name: jnp.asarray(array.astype(np.float32)) for name, array in load_file(path).items()}
 
 
-def _neighbours(
-    x: Float[Array, "patches width"], grid: Int[Array, "2"], dilation: int
-) -> Float[Array, "patches 9*width"]:
-    """What a 3 x 3 convolution reads, on a grid whose shape is data and so compiles once."""
+def _gather_taps(
+    x: Float[Array, "patches 9*width"], grid: Int[Array, "2"], dilation: int
+) -> Float[Array, "patches width"]:
+    """Completes a 3 x 3 convolution, on a grid whose shape is data and so compiles once."""
     rows, columns = grid
     row, column = jnp.divmod(jnp.arange(len(x))[:, None], columns)
     row += dilation * np.repeat([-1, 0, 1], 3)
     column += dilation * np.tile([-1, 0, 1], 3)
     inside = (row >= 0) & (row < rows) & (column >= 0) & (column < columns)
-    index = jnp.where(inside, row * columns + column, len(x))
-    return jnp.pad(x, ((0, 1), (0, 0))).at[index].get(mode="promise_in_bounds").reshape(len(x), -1)
+    index = jnp.where(inside, row * columns + column, 0) * 9 + np.arange(9)
+    return jnp.sum(x.reshape(9 * len(x), -1)[index] * (inside[..., None] / 3), axis=1)

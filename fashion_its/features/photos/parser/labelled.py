@@ -1,9 +1,9 @@
 """A folder of photos with a label for each pixel: what the parser learns from and is scored on.
 
-    photos/NAME.jpg
-    labels/NAME.png    each value is a line of label_names.txt, from zero; zero is background
-    label_names.txt
-    garments.txt       lines such as `jeans pants`: a label, then its garment
+photos/NAME.jpg
+labels/NAME.png    each value is a line of label_names.txt, from zero; zero is background
+label_names.txt
+garments.txt       lines such as `jeans pants`: a label, then its garment
 """
 
 from pathlib import Path

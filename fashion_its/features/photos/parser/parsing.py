@@ -55,7 +55,7 @@ class Parser:
         dtype = compute_dtype()
         self._network = Network(
             functools.partial(_chances, dtype=dtype),
-            (dinov2.load(dtype), heads.load_head(head_file)),
+            (dinov2.load(), heads.load_head(head_file)),
             cpu_batch_size,
         )
 
@@ -92,7 +92,7 @@ def _chances(
     weights: tuple[dinov2.Weights, heads.Head], patches: dinov2.Patches, dtype: jnp.dtype
 ) -> Float[Array, "batch patches classes cells"]:
     backbone, head = weights
-    states = heads.backbone_states(backbone, patches)
+    states = heads.backbone_states(backbone, patches, dtype)
     return jax.nn.softmax(heads.class_logits(head, states, jnp.asarray(patches.grid), dtype), 2)
 
 

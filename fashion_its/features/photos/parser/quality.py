@@ -45,4 +45,6 @@ def crop_holds_one_person(parser: Parser, photos: list[Labelled], across: bool) 
 
 
 def _as_person(photo: Labelled, number: int) -> Labelled:
-    return photo._replace(classes=Image.fromarray((np.asarray(photo.classes) > 0) * np.uint8(number)))
+    return photo._replace(
+        classes=Image.fromarray((np.asarray(photo.classes) > 0) * np.uint8(number))
+    )

@@ -38,7 +38,9 @@ def vary(photo: Labelled, mirror: bool, rng: Generator) -> Labelled:
     picture, classes = (ImageOps.mirror(image) if mirror else image for image in photo)
     for change in (ImageEnhance.Brightness, ImageEnhance.Contrast, ImageEnhance.Color):
         picture = change(picture).enhance(rng.uniform(0.8, 1.2))
-    return Labelled(picture.convert("L").convert("RGB") if rng.random() < 0.08 else picture, classes)
+    return Labelled(
+        picture.convert("L").convert("RGB") if rng.random() < 0.08 else picture, classes
+    )
 
 
 def collage(photos: Sequence[Labelled], across: bool, gap: int) -> Labelled:

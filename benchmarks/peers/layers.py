@@ -1,0 +1,32 @@
+"""PyTorch layers that take their weights from ours."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import torch
+from torch import nn
+
+DEVICE = torch.device("cuda" if torch.cuda.is_available() else "cpu")
+
+
+def tensor(array: Any, dtype: torch.dtype | None = None) -> torch.Tensor:
+    array = np.asarray(array)
+    array = array.astype(np.int64 if array.dtype.kind in "iu" else np.float32)
+    return torch.from_numpy(array).to(DEVICE, dtype)
+
+
+def linear(weights: Mapping[str, Any]) -> nn.Linear:
+    kernel = np.concatenate([weights[name] for name in sorted(weights) if name != "bias"])
+    layer = nn.Linear(*kernel.shape)
+    layer.weight = nn.Parameter(tensor(kernel.T).contiguous())
+    layer.bias = nn.Parameter(tensor(weights["bias"]))
+    return layer
+
+
+def mlp(weights: Mapping[str, Any], activation: type[nn.Module] = nn.ReLU) -> nn.Sequential:
+    return nn.Sequential(linear(weights["hidden"]), activation(), linear(weights["output"]))
+
+
+def autocast(enabled: bool) -> torch.autocast:
+    return torch.autocast(DEVICE.type, torch.bfloat16, enabled=enabled)

@@ -1,0 +1,133 @@
+"""The built-in studies. A file of your own gives the same fields (docs/studies.md)."""
+
+import dataclasses
+from typing import Any
+
+Changes = dict[str, Any]  # config keys and their values; "config" names another preset or file
+
+
+@dataclasses.dataclass(frozen=True)
+class Study:
+    variants: dict[str, Changes]
+    title: str = "Study"
+    config: str = "default"  # what the variants change
+    shared: Changes = dataclasses.field(default_factory=dict)  # changes for every variant
+    reference: str = ""  # the variant that the others are compared with; by default the first
+    baselines: str = ""  # a variant on whose features the untrained baselines are run
+    maps: tuple[str, ...] = ()  # variants whose embedding is drawn; by default the reference
+    against: str = ""  # a numeric config key to plot the measures against
+    cutoffs: tuple[int, ...] = ()  # further cut-offs of NDCG, under the brand protocol
+    costs: bool = False  # measure throughput, time and memory too
+    synthetic: str = "synthetic"  # what --data=synthetic stands for
+
+
+def _metric(name: str, **options: Any) -> Changes:
+    return {"model.metric": name, "model.options": options}
+
+
+def _reading(letters: str, attention: bool = True, gating: bool = True) -> Changes:
+    keys = {"I": "model.images", "T": "model.titles", "H": "model.hashtags"}
+    unread = {key: False for letter, key in keys.items() if letter not in letters}
+    return unread | {"model.attention": attention, "model.gating": gating}
+
+
+_TRIPLET = {"train.objective": "triplet"}
+_POST_AGAINST_POST = _TRIPLET | {"train.set_size": 1}
+
+STUDIES = {
+    "methods": Study(
+        title="Methods (item-to-set, Table 3)",
+        config="paper",
+        variants={
+            "triplet+NN": _POST_AGAINST_POST | _metric("nearest"),
+            "triplet+avg": _POST_AGAINST_POST | _metric("average"),
+            "DN4": _TRIPLET | _metric("dn4"),
+            "paper": {"config": "paper"},
+            "default": {"config": "default"},
+        },
+        reference="paper",
+        baselines="default",
+        maps=("triplet+avg", "paper", "default"),
+    ),
+    "modalities": Study(
+        title="Modalities and fusion (item-to-set, Table 4)",
+        config="paper",
+        variants={
+            "image": _reading("I"),
+            "hashtags, no attention": _reading("H", attention=False),
+            "hashtags": _reading("H"),
+            "title, no attention": _reading("T", attention=False),
+            "title": _reading("T"),
+            "text, no attention or gates": _reading("TH", attention=False, gating=False),
+            "text, no gates": _reading("TH", gating=False),
+            "text": _reading("TH"),
+            "all, no attention or gates": _reading("ITH", attention=False, gating=False),
+            "all, no gates": _reading("ITH", gating=False),
+            "all": _reading("ITH"),
+        },
+        reference="all",
+    ),
+    "metrics": Study(
+        title="Item-to-set metrics (item-to-set, Table 5)",
+        config="paper",
+        variants={
+            **{n: _metric(n) for n in ("nearest", "average", "v", "u+v", "average_scaled", "full")},
+            "full, Eq. 10 as printed": _metric("full", scale_sums_to_one=True),
+        },
+        reference="average",
+        maps=("average", "u+v", "full"),
+    ),
+    "objectives": Study(
+        title="Objectives (item-to-set, Table 6)",
+        config="paper",
+        variants={
+            "contrastive": {"train.objective": "contrastive"},
+            "triplet": _TRIPLET,
+            **{
+                f"cls-{m}": {"train.objective": "classification", "train.negatives": m}
+                for m in (10, 50, 200)
+            },
+        },
+        reference="cls-50",
+    ),
+    "set_size": Study(
+        title="Posts of history (item-to-set, Table 7)",
+        config="paper",
+        variants={f"n = {n}": {"eval.set_size": n} for n in (1, 3, 5, 10, 15, 20)},
+        reference="n = 10",
+        against="eval.set_size",
+    ),
+    "negatives": Study(
+        title="Negatives",
+        config="paper",
+        shared={"train.steps": 1000, "train.eval_every": 100},
+        variants={
+            f"m = {m:,}": {"train.negatives": m} for m in (10, 50, 200, 1024, 4096, 16_384, 65_536)
+        },
+        reference="m = 50",
+        against="train.negatives",
+        costs=True,
+        synthetic="synthetic:owners=4000",  # 66,240 training posts
+    ),
+    "brands": Study(
+        title="Brand discovery (the poster's table)",
+        shared={"protocol": "brands"},
+        variants={
+            "Random": {"config": "random", "train.steps": 0},
+            "BrandAVG": {"config": "brandavg", "train.steps": 0},
+            **{name: {"config": name.lower()} for name in ("DVBPR", "CDL", "NPR", "PCD1H", "PCD")},
+            "brands": {"config": "brands"},
+            "set model, photos": {"model.titles": False, "model.hashtags": False},
+            "set model, photos and text": {},
+        },
+        reference="PCD",
+        maps=("BrandAVG", "PCD", "brands"),
+    ),
+    "associations": Study(
+        title="Brand associations (the poster's ablation)",
+        config="pcd",
+        variants={"PCD1H": {"model.metric": "pcd1h"}, "PCD": {"model.metric": "pcd"}},
+        maps=("PCD1H", "PCD"),
+        cutoffs=(1, 5, 10, 20, 50, 100),
+    ),
+}

@@ -1,0 +1,76 @@
+"""What a program multiplies and exchanges on each device, counted from its trace."""
+
+import collections
+import math
+from collections.abc import Iterator
+from typing import Any
+
+import jax
+import numpy as np
+from jax.extend import core
+from jax.sharding import Mesh, NamedSharding
+
+from fashion_its.runtime.mesh import SPLIT, WHOLE
+from fashion_its.store.shards import Store, WordLists
+from fashion_its.training.job import Job
+from fashion_its.training.step import run_steps
+
+# How many times a ring sends the larger of a collective's operand and result past each device.
+_PASSES = {"psum": 2, "pmax": 2, "all_gather": 1, "reduce_scatter": 1, "all_to_all": 1}
+
+
+def trace_step(job: Job, mesh: Mesh) -> Any:
+    """The real training step for `mesh`, traced on shapes alone."""
+    placement = job.placement(mesh.size)
+
+    def array(shape: tuple[int, ...], dtype: Any, layout: Any = WHOLE) -> jax.ShapeDtypeStruct:
+        return jax.ShapeDtypeStruct(shape, dtype, sharding=NamedSharding(mesh, layout))
+
+    rows, features = placement.rows_per_device * mesh.size, job.inputs
+    store = Store(
+        {name: array((rows, x.shape[1]), np.uint16, SPLIT) for name, x in features.dense.items()},
+        {
+            field: WordLists(
+                array((rows + mesh.size,), np.int32, SPLIT),
+                array(((len(lists.ids) // mesh.size + 1) * mesh.size,), np.int32, SPLIT),
+            )
+            for field, lists in features.words.items()
+        },
+        array(np.shape(features.word_table), np.uint16) if features.words else None,  # type: ignore[arg-type]
+    )
+    whole = (jax.eval_shape(job.first_state), job.index, np.int32(1))
+    state, index, steps = jax.tree.map(lambda x: array(x.shape, x.dtype), whole)
+    return run_steps.trace(job.loss(placement), job.optimizer, mesh, state, store, index, {}, steps)
+
+
+def count(traced: Any, devices: int) -> dict[str, float]:
+    """Matrix-product `flops` and `bytes` sent. A loop of unknown length counts once."""
+    totals: dict[str, float] = collections.defaultdict(float)
+    for equation, repeats in equations(traced.jaxpr.jaxpr):
+        name = equation.primitive.name
+        if name == "dot_general":
+            (summed, _), _ = equation.params["dimension_numbers"]
+            depth = math.prod(equation.invars[0].aval.shape[axis] for axis in summed)
+            totals["flops"] += repeats * 2 * depth * equation.outvars[0].aval.size
+        elif name in _PASSES:
+            size = max(_bytes(equation.invars), _bytes(equation.outvars))
+            totals["bytes"] += repeats * _PASSES[name] * size * (devices - 1) / devices
+    return totals
+
+
+def equations(jaxpr: Any, repeats: int = 1) -> Iterator[tuple[Any, int]]:
+    for equation in jaxpr.eqns:
+        yield equation, repeats
+        length = equation.params["length"] if equation.primitive.name == "scan" else 1
+        for inner in core.jaxprs_in_params(equation.params):
+            yield from equations(inner, repeats * length)
+
+
+def peak_bytes(compiled: Any) -> int:
+    """What a compiled program holds on one device: its arguments and its temporaries."""
+    memory = compiled.memory_analysis()
+    return memory.argument_size_in_bytes + memory.temp_size_in_bytes
+
+
+def _bytes(variables: Any) -> int:
+    return sum(variable.aval.size * variable.aval.dtype.itemsize for variable in variables)

@@ -1,0 +1,75 @@
+"""Each owner's history, its recommendations, and which posts led to each (Fig. 7)."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+import polars as pl
+
+from fashion_its.features.arrays import PostFeatures
+from fashion_its.studies.pages.cards import Card, Cards, shortened
+from fashion_its.studies.pages.rendering import render
+
+MOST_OWNERS, MOST_HISTORY, MOST_RECOMMENDATIONS = 40, 12, 20
+_SOURCES, _LEAST_SHARE = 3, 0.005
+_THUMBNAIL_SIDE = 240
+
+
+class Source(NamedTuple):
+    """A history post."""
+
+    number: int  # its place in the whole history, from 1
+    hue: int  # which marks it wherever it appears
+    card: Card
+
+
+class Recommendation(NamedTuple):
+    rank: int
+    score: float
+    card: Card
+    shares: list[tuple[Source, float]]  # of the history posts that are shown, largest first
+
+
+def gallery_page(history: PostFeatures, table: pl.DataFrame) -> str:
+    """`table` is `Recommender.recommend_table(history, ..., explain=True)`."""
+    owners = table["owner"].unique(maintain_order=True)
+    cards = Cards(_THUMBNAIL_SIDE)
+    sections = [
+        _section(
+            history.table.filter(owner=owner).sort("position"), table.filter(owner=owner), cards
+        )
+        for owner in owners[:MOST_OWNERS]
+    ]
+    return render(
+        "gallery.html",
+        sections=sections,
+        owners=len(owners),
+        unserved=history.table["owner"].n_unique() - len(owners),
+        explained=any(section["explained"] for section in sections),
+        sources=_SOURCES,
+        cards=cards,
+    )
+
+
+def _section(posts: pl.DataFrame, found: pl.DataFrame, cards: Cards) -> dict[str, Any]:
+    shown = found.head(MOST_RECOMMENDATIONS)
+    shares = np.array([each or [0] * len(posts) for each in shown["shares"].to_list()], float)
+    # The posts that count most for some recommendation; among equals, the latest.
+    places = np.sort(np.argsort(shares.max(axis=0), kind="stable")[-MOST_HISTORY:]).tolist()
+    sources = [
+        Source(place + 1, (215 + 150 * order) % 360, cards(posts.row(place, named=True)))
+        for order, place in enumerate(places)
+    ]
+    recommendations = []
+    for post, own in zip(shown.iter_rows(named=True), shares[:, places], strict=True):
+        leading = [(sources[i], own[i]) for i in np.argsort(-own) if own[i] >= _LEAST_SHARE]
+        recommendations.append(Recommendation(post["rank"], post["score"], cards(post), leading))
+    tags = {shortened(tag) for tag in posts["hashtags"].explode(empty_as_null=False).drop_nulls()}
+    return {
+        "owner": shortened(posts["owner"][0]),
+        "posts": len(posts),
+        "found": len(found),
+        "history": sources,
+        "recommendations": recommendations,
+        "explained": shares.any(),
+        "hashtags": tags,
+    }

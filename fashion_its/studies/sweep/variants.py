@@ -1,0 +1,119 @@
+"""A study's variants on some data: their configs and features, and which of them differ."""
+
+import dataclasses
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from fashion_its.configs import Config, override
+from fashion_its.configs.loading import flatten
+from fashion_its.configs.studies import Changes
+from fashion_its.datasets import sources
+from fashion_its.errors import InputError
+from fashion_its.features.arrays import PostFeatures
+from fashion_its.runtime.caches import fingerprint
+from fashion_its.store import splits
+from fashion_its.training import recipe
+from fashion_its.training.workdir import data_digest
+
+_EVALUATION_KEYS = ("eval.set_size", "eval.draws", "eval.conventions")  # need no new training
+_MODALITY_KEYS = ("model.images", "model.hashtags", "model.titles")
+# No result depends on these. Of the table's options only the outcome counts: the data's digest.
+_INERT_KEYS = ("train.checkpoint_every", "train.profile", "train.store", "table.")
+
+
+@dataclasses.dataclass(frozen=True)
+class Variant:
+    name: str
+    config: Config
+    training: Config  # without the variant's own changes to the evaluation
+    features: PostFeatures
+    digest: str  # of the posts
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        """All that decides its results."""
+        values = flatten(self.config) | {"data": self.digest}
+        return {key: value for key, value in values.items() if not key.startswith(_INERT_KEYS)}
+
+
+class Configs(NamedTuple):
+    final: Config
+    training: Config
+    features: Config
+
+
+def variant_configs(
+    name: str, own: Changes, data: str, preset: str, shared: Changes, overrides: Mapping[str, Any]
+) -> Configs:
+    """A variant's own changes outrank the user's overrides, which outrank the shared ones."""
+    own = dict(own)
+    try:
+        base = recipe.config_for(data, own.pop("config", preset), {**shared, **overrides})
+        final = recipe.pinned(override(base, own))
+        recipe.check_names(final)
+    except InputError as error:
+        raise InputError(f"Variant {name!r}: {error}") from error
+    before, after = flatten(base), flatten(final)
+    training = override(final, {key: before[key] for key in _EVALUATION_KEYS})
+    # Variants that leave a modality out share the features, and so the split, of the others.
+    features = override(final, {key: before[key] or after[key] for key in _MODALITY_KEYS})
+    return Configs(final, training, features)
+
+
+def with_features(data: str, configs: Mapping[str, Configs]) -> list[Variant]:
+    """Each distinct kind of features is loaded once."""
+    loaded: dict[str, tuple[PostFeatures, str]] = {}
+    variants = []
+    for name, (final, training, source) in configs.items():
+        wanted = recipe.feature_settings(source), recipe.table_options(source)
+        if (key := fingerprint(wanted)) not in loaded:
+            features = sources.load_features(data, *wanted)
+            loaded[key] = features, data_digest(features)
+        variants.append(Variant(name, final, training, *loaded[key]))
+    return variants
+
+
+def distinct(
+    variants: list[Variant], folds: int
+) -> tuple[list[Variant], dict[str, str], list[str]]:
+    """The variants that the data tells apart, the one that stands for each, and why."""
+    kept: dict[str, Variant] = {}
+    stand_ins, notes = {}, []
+    for variant in variants:
+        try:
+            effective = _effective(variant, folds)
+        except InputError as error:
+            if variant is variants[-1] and not kept:
+                raise
+            notes.append(f"Skipped “{variant.name}”. {error}")
+            continue
+        twin = kept.setdefault(fingerprint(effective), variant)
+        stand_ins[variant.name] = twin.name
+        if twin is not variant:
+            notes.append(f"Skipped “{variant.name}”: on this data it is the same as “{twin.name}”.")
+        elif (most := effective["train.negatives"]) < variant.config.train.negatives:
+            notes.append(f"“{variant.name}” has every training post as a negative: {most:,}.")
+    return list(kept.values()), stand_ins, notes
+
+
+def _effective(variant: Variant, folds: int) -> dict[str, Any]:
+    """A variant's settings, less what makes no difference on its data."""
+    config, features = variant.config, variant.features
+    validates = config.train.eval_every > 0
+    trained = [
+        splits.split_posts(features, config.protocol, validates, splits.Folds(folds, fold))
+        .filter("trained")["at"]
+        .to_numpy()
+        for fold in range(folds or 1)
+    ]
+    used = recipe.Modalities.of(features, np.concatenate(trained), config)
+    read = (bool(used.image_width), used.hashtags, used.title)
+    encoder = recipe.build_encoder(config)
+    return variant.settings | {
+        **dict(zip(_MODALITY_KEYS, read, strict=True)),
+        "model.attention": getattr(encoder, "attention", False) and any(read[1:]),
+        "model.gating": getattr(encoder, "gating", False) and sum(read) > 1,
+        "train.negatives": min(config.train.negatives, max(map(len, trained))),
+    }
