@@ -47,7 +47,16 @@ setup(
     extras_require={
         "cuda": ["jax[cuda13]"],
         "tpu": ["jax[tpu]"],
-        "dev": ["beartype", "hypothesis", "mypy", "pytest", "ruff", "scikit-learn", "xlsxwriter"],
-        "bench": ["torch"],
+        "dev": [
+            "beartype",
+            "hypothesis",
+            "mypy",
+            "pytest",
+            "pytest-xdist",
+            "ruff",
+            "scikit-learn",
+            "xlsxwriter",
+        ],
+        "bench": ["torch", "transformers"],
     },
 )

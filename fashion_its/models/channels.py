@@ -4,6 +4,7 @@
   rare      its marks, weighted by how few owners use them
   sentence  a pretrained sentence vector, whitened
   image     the photo's features, whitened
+  words     the mean word vector, whitened; only if features.word_vectors is set
 
 Whitening shrinks the directions in which one owner's posts vary, and so leaves those that tell
 owners apart. Nothing here is trained by gradients, so rare words are not blurred away.
@@ -42,7 +43,7 @@ class Channels(Encoder):
     def fit_inputs(self, features: PostFeatures, rows: Rows) -> Statistics:
         features = features.take(_whole_owners(features.table[rows]["owner"], rows))
         owners = features.table["owner"].rle_id().to_numpy().astype(np.int64)
-        views = {name: values[:].astype(np.float32) for name, values in features.dense.items()}
+        views = _pretrained(features)
         fitted: Statistics = {}
         if features.table.select((caption() != "").any()).item():
             views["habits"], fitted["rare"] = _fit_marks(features.table, owners)
@@ -59,7 +60,7 @@ class Channels(Encoder):
         def compute(rows: Rows) -> Vectors:
             values = np.empty((len(rows), width), BFLOAT16)
             for part in blocks(len(rows), 8 * width):
-                values[part] = _encode(features.take(rows[part]).replace(words={}), fitted)
+                values[part] = _encode(features.take(rows[part]), fitted)
             return values
 
         channels = LazyRows((len(features), width), compute)
@@ -67,7 +68,7 @@ class Channels(Encoder):
 
 
 def _encode(posts: PostFeatures, fitted: Statistics) -> Vectors:
-    views = {n: values[:].astype(np.float32) for n, values in posts.dense.items() if n in fitted}
+    views = _pretrained(posts)
     if "habits" in fitted:
         habits, rare = np.empty((2, len(posts), marks.SKETCH_WIDTH), np.float32)
         rarity = _rarity(**fitted["rare"])
@@ -79,6 +80,20 @@ def _encode(posts: PostFeatures, fitted: Statistics) -> Vectors:
         _unit(x if n == "rare" else _whitened(x, **fitted[n])) for n, x in sorted(views.items())
     ]
     return np.hstack([*parts, marks.traits(posts.table)])
+
+
+def _pretrained(posts: PostFeatures) -> dict[str, Vectors]:
+    views = {name: values[:].astype(np.float32) for name, values in posts.dense.items()}
+    for offsets, ids in posts.words.values():
+        from scipy import sparse
+
+        assert posts.word_table is not None
+        used, columns = np.unique(ids, return_inverse=True)
+        uses = sparse.csr_array(
+            (np.ones(len(ids), np.float32), columns, offsets), (len(posts), len(used))
+        )
+        views["words"] = views.get("words", 0) + uses @ posts.word_table[used].astype(np.float32)
+    return views
 
 
 def _whole_owners(owners: pl.Series, rows: Rows) -> Rows:

@@ -4,6 +4,7 @@ import contextlib
 import json
 import os
 import shutil
+import tempfile
 import uuid
 from collections.abc import Iterable, Iterator
 from pathlib import Path
@@ -49,6 +50,17 @@ def writing(path: Location) -> Iterator[IO[bytes]]:
 def copy(source: Location, target: Location) -> None:
     with epath.Path(source).open("rb") as old, writing(target) as new:
         shutil.copyfileobj(old, new, _BLOCK_BYTES)
+
+
+@contextlib.contextmanager
+def staged(folder: epath.Path) -> Iterator[Path]:
+    """A local stand-in for `folder`, for libraries that cannot write to a bucket."""
+    with tempfile.TemporaryDirectory() as local:
+        yield Path(local)
+        for path in filter(Path.is_file, Path(local).rglob("*")):
+            target = folder / path.relative_to(local)
+            target.parent.mkdir(parents=True, exist_ok=True)
+            copy(path, target)
 
 
 def write_text(path: Location, text: str) -> None:

@@ -10,12 +10,16 @@ from jaxtyping import Array, Float
 from fashion_its.errors import InputError
 
 
+def on_cpu() -> bool:
+    return jax.default_backend() == "cpu"
+
+
 def compute_dtype(precision: str = "auto") -> jnp.dtype:
     """The operands' type. `auto` is bfloat16 wherever the hardware multiplies it natively."""
     if precision == "auto":
         from numpy._core._multiarray_umath import __cpu_features__ as cpu_has
 
-        native = jax.default_backend() != "cpu" or cpu_has.get("AVX512BF16", False)
+        native = not on_cpu() or cpu_has.get("AVX512BF16", False)
         precision = "bfloat16" if native else "float32"
     if precision not in ("bfloat16", "float32"):
         raise InputError(f"precision is {precision!r}; use auto, bfloat16 or float32.")
@@ -26,7 +30,7 @@ def dot(subscripts: str, a: Array, b: Array, dtype: DTypeLike) -> Array:
     """An einsum with `dtype` operands. Float32 means float32, which accelerators would round."""
     if jnp.dtype(dtype) != jnp.bfloat16:
         return jnp.einsum(subscripts, a.astype(dtype), b.astype(dtype), precision="highest")
-    if jax.default_backend() == "cpu" or a.dtype == b.dtype == jnp.bfloat16:
+    if on_cpu() or a.dtype == b.dtype == jnp.bfloat16:
         a, b = a.astype(dtype), b.astype(dtype)
         return jnp.einsum(subscripts, a, b, preferred_element_type=jnp.float32)
     # Naming the algorithm, unlike a cast, holds for the backward products too.
@@ -60,7 +64,7 @@ def _backward(dtype: jnp.dtype, saved: tuple[Array, Array], g: Array) -> tuple[A
 
 def _transposed(x: Array) -> Array:
     """XLA's bfloat16 CPU kernel takes no transposed left operand, so hide the transpose from it."""
-    if x.dtype != jnp.bfloat16 or jax.default_backend() != "cpu":
+    if x.dtype != jnp.bfloat16 or not on_cpu():
         return x.T
     bits = jax.lax.optimization_barrier(jax.lax.bitcast_convert_type(x, jnp.uint16).T)
     return jax.lax.bitcast_convert_type(bits, jnp.bfloat16)

@@ -4,7 +4,11 @@ The state is the same on every device, so the first host saves it alone, as NumP
 topology can restore it, and a failed save is known to all hosts at once.
 """
 
+import contextlib
 import dataclasses
+import tarfile
+import tempfile
+from collections.abc import Iterator
 from typing import Any
 
 import jax
@@ -13,6 +17,7 @@ from etils import epath
 
 from fashion_its.errors import InputError, RunError
 from fashion_its.models.method import Variables
+from fashion_its.runtime import files
 from fashion_its.training.placement import Placement
 from fashion_its.training.step import State
 
@@ -43,6 +48,23 @@ def _manager(folder: epath.Path, read_only: bool) -> ocp.CheckpointManager:
     return ocp.CheckpointManager(folder, options=options)
 
 
+@contextlib.contextmanager
+def _local(folder: epath.Path, writing: bool) -> Iterator[epath.Path]:
+    """In a bucket the checkpoint is one archive, since only a single object is replaced whole."""
+    if not files.is_remote(folder):
+        yield folder
+        return
+    archive = folder / "latest.tar"
+    with tempfile.TemporaryDirectory() as local:
+        if not writing and archive.exists():
+            with archive.open("rb") as file, tarfile.open(fileobj=file) as tar:
+                tar.extractall(local, filter="data")
+        yield epath.Path(local)
+        if writing:
+            with files.writing(archive) as file, tarfile.open(fileobj=file, mode="w|") as tar:
+                tar.add(local, ".")
+
+
 def _arrays(state: State, best: Variables) -> dict[str, Any]:
     """A flat tree, keyed by path, so that a checkpoint does not depend on Optax's classes."""
     leaves = jax.tree.leaves_with_path({"state": state, "best": best})
@@ -55,7 +77,7 @@ def save(folder: epath.Path, state: State, progress: Progress) -> None:
     notes["placement"] = dataclasses.asdict(progress.placement)
     try:
         folder.mkdir(parents=True, exist_ok=True)
-        with _manager(folder, read_only=False) as manager:
+        with _local(folder, writing=True) as local, _manager(local, read_only=False) as manager:
             arrays = ocp.args.PyTreeSave(_arrays(state, progress.best))
             items = ocp.args.Composite(arrays=arrays, progress=ocp.args.JsonSave(notes))
             manager.save(int(state.step), args=items, force=True)
@@ -70,7 +92,7 @@ def restore(folder: epath.Path, like: State) -> tuple[State, Progress] | None:
     """The latest checkpoint, if there is one. `like` gives the state's structure."""
     if not folder.exists():
         return None
-    with _manager(folder, read_only=True) as manager:
+    with _local(folder, writing=False) as local, _manager(local, read_only=True) as manager:
         step = manager.latest_step()
         if step is None:
             return None

@@ -202,7 +202,10 @@ class _Meter:
 
 @contextlib.contextmanager
 def _maybe_traced(folder: Workdir, wanted: bool) -> Iterator[bool]:
-    with jax.profiler.trace(folder.path / "profile") if wanted else contextlib.nullcontext():
+    with contextlib.ExitStack() as stack:
+        if wanted:
+            local = stack.enter_context(files.staged(folder.path / "profile"))
+            stack.enter_context(jax.profiler.trace(local))
         yield wanted
 
 

@@ -15,6 +15,7 @@ DATA = "synthetic:owners=23,posts=7,image=12,missing=0.3"
 SMALL = {
     "precision": "float32",
     "model.width": 8,
+    "model.hidden": 16,
     "train.batch_size": 11,
     "train.set_size": 7,
     "train.negatives": 37,

@@ -1,13 +1,15 @@
 """Computed features on disk, in chunks that are only ever added, so that hosts can share them."""
 
+import io
 import uuid
 from collections.abc import Sequence
-from pathlib import Path
 
 import numpy as np
+from etils.epath import Path
 from jaxtyping import Float, Int, UInt64
 
 from fashion_its.features.photos.labels import GARMENTS
+from fashion_its.runtime.files import open_array, write_array
 
 FACTS = np.dtype(
     [("key", "<u8"), ("digest", "<u8"), ("greyscale", "?"), ("garments", "?", len(GARMENTS))]
@@ -40,7 +42,7 @@ class ChunkedValues:
         needed, starts = np.unique(np.ravel(chunks)[order], return_index=True)
         for chunk, places in zip(needed, np.split(order, starts)[1:], strict=True):
             if chunk >= 0:
-                values[places] = np.load(self._files[chunk], mmap_mode="r")[rows[places]]
+                values[places] = open_array(self._files[chunk])[:][rows[places]]
         return values.reshape(*np.shape(chunks), self.shape[1])
 
     def __array__(self, dtype: np.dtype | None = None, copy: bool | None = None) -> np.ndarray:
@@ -50,9 +52,8 @@ class ChunkedValues:
 def add_chunk(folder: Path, facts: np.ndarray, values: Float[np.ndarray, "photos width"]) -> None:
     """The facts appear last and at once, so a kill never leaves a chunk half visible."""
     name = uuid.uuid4().hex
-    np.save(folder / f"{name}{_VALUES_SUFFIX}", values)
-    np.save(folder / f"{name}.partial.npy", facts)
-    (folder / f"{name}.partial.npy").replace(folder / f"{name}{_FACTS_SUFFIX}")
+    write_array(folder / f"{name}{_VALUES_SUFFIX}", len(values), [values])
+    write_array(folder / f"{name}{_FACTS_SUFFIX}", len(facts), [facts])
 
 
 def look_up(
@@ -64,11 +65,11 @@ def look_up(
     distinct, first, inverse = np.unique(keys, return_index=True, return_inverse=True)
     files = []
     for path in sorted(folder.glob(f"*{_FACTS_SUFFIX}")) if len(keys) else []:
-        stored = np.load(path)
+        stored = np.load(io.BytesIO(path.read_bytes()))
         nearest = np.searchsorted(distinct, stored["key"]).clip(max=len(distinct) - 1)
         rows = np.flatnonzero(distinct[nearest] == stored["key"])
         values = path.with_name(path.name.replace(_FACTS_SUFFIX, _VALUES_SUFFIX))
-        if len(rows) and values.is_file():
+        if len(rows) and values.exists():
             places = first[nearest[rows]]
             facts[places], chunk[places], row[places] = stored[rows], len(files), rows
             files.append(values)

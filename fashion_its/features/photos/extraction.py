@@ -19,7 +19,7 @@ from fashion_its.features.photos.label_maps import LabelMaps
 from fashion_its.features.photos.labels import GARMENTS
 from fashion_its.features.photos.parser import HEAD_FILE
 from fashion_its.features.photos.prefetch import loaded_blocks
-from fashion_its.runtime import hub
+from fashion_its.runtime import files, hub
 from fashion_its.runtime.caches import cache_dir, fingerprint
 
 logger = logging.getLogger(__name__)
@@ -67,10 +67,10 @@ def photo_features(
     host: int = 0,
     hosts: int = 1,
     barrier: Callable[[], None] = lambda: None,
-    work_dir: Path | None = None,
+    work_dir: files.Location | None = None,
 ) -> PhotoFeatures:
     """The features of `kind` for each path. Several hosts must share `work_dir`."""
-    folder = Path(work_dir or cache_dir("photos")).absolute() / photo_version(kind)
+    folder = files.locate(work_dir or cache_dir("photos")) / photo_version(kind)
     folder.mkdir(parents=True, exist_ok=True)
     maps = None
     if label_maps and kind == "garments":

@@ -1,0 +1,74 @@
+import jax
+import numpy as np
+import pytest
+
+from fashion_its.errors import DivergedError
+from fashion_its.features.arrays import Ragged
+from fashion_its.models import Encoder, History, registry
+from fashion_its.models.method import Method
+from fashion_its.ranking.scorer import Scorer, Sets, Tiling
+from fashion_its.ranking.top_k import top_k
+from fashion_its.runtime.mesh import device_mesh
+from tests.models import literal
+
+WIDTH = 12
+
+
+def ragged(lists):
+    return Ragged.from_lengths(np.array([len(x) for x in lists]), np.concatenate([[], *lists]))
+
+
+def rank(histories, catalogue, top, banned=None, devices=1):
+    """Our ranking, and each history's literal float64 distances."""
+    metric = registry.build("model.metric", "full", {"hidden": 8}, {})
+    example = History(np.ones((2, WIDTH), np.float32), np.ones(2, bool), np.int32(0))
+    params = metric.init(jax.random.key(0), example, method="profile")["params"]
+    method, variables = Method(Encoder(), metric), {"params": {"metric": params}}
+    scorer = Scorer(method, variables, device_mesh(devices), Tiling(16, 16, 256))
+    members = np.split(np.arange(sum(map(len, histories))), np.cumsum([*map(len, histories)])[:-1])
+    sets = Sets(np.vstack(histories), ragged(members), np.zeros(len(histories), int))
+    found = top_k(
+        scorer, sets, scorer.place(catalogue), ragged(banned or [[]] * len(histories)), top
+    )
+    wide = jax.tree.map(np.float64, params)
+    distances = [
+        [literal.distance("full", wide, np.float64(h), q) for q in np.float64(catalogue)]
+        for h in histories
+    ]
+    return found, np.array(distances)
+
+
+def normal(seed, *sizes):
+    rng = np.random.default_rng(seed)
+    return [rng.standard_normal((size, WIDTH), np.float32) for size in sizes]
+
+
+@pytest.mark.parametrize("devices", [1, 8])
+def test_the_ranking_is_the_literal_one_less_the_banned_posts(devices):
+    catalogue, *histories = normal(0, 2111, 1, 3, 40)
+    catalogue[[5, 2110]] = histories[0][0]
+    banned = [[5], list(range(0, 2111, 3)), []]
+    found, distances = rank(histories, catalogue, 9, banned, devices)
+    for owner, rows in enumerate(banned):
+        distances[owner, rows] = np.inf
+    np.testing.assert_array_equal(found.posts, np.argsort(distances, kind="stable")[:, :9])
+    np.testing.assert_allclose(-found.scores, np.sort(distances)[:, :9], rtol=1e-4, atol=1e-6)
+
+
+def test_a_tight_set_far_from_the_centre_is_ranked_exactly():
+    (centre,), catalogue, history = normal(1, 1, 700, 3)
+    found, distances = rank([centre + 1e-3 * history], centre + 1e-3 * catalogue, 9)
+    np.testing.assert_array_equal(found.posts, np.argsort(distances)[:, :9])
+
+
+def test_equal_posts_come_in_catalogue_order_and_a_short_catalogue_runs_out():
+    (post,), history = normal(2, 1, 3)
+    assert rank([history], np.tile(post, (700, 1)), 9)[0].posts.tolist() == [list(range(9))]
+    assert rank([history], np.tile(post, (3, 1)), 9, [[1]])[0].posts.tolist() == [[0, 2, -1]]
+
+
+def test_one_nan_score_anywhere_is_an_error():
+    catalogue, history = normal(3, 700, 3)
+    catalogue[433, 2] = np.nan
+    with pytest.raises(DivergedError, match="NaN"):
+        rank([history], catalogue, 9)

@@ -1,0 +1,58 @@
+import numpy as np
+import polars as pl
+import pytest
+from scipy import stats
+
+from fashion_its import InputError
+from fashion_its.configs.studies import STUDIES
+from fashion_its.studies.sweep import measuring
+from fashion_its.studies.sweep.comparison import estimate
+from fashion_its.studies.sweep.definition import load_study
+from fashion_its.studies.sweep.plan import make_plan
+from tests.program import run
+
+DATA = "synthetic:owners=24,posts=8,image=8,vocabulary=0"
+STUDY = """
+def get_study():
+    return {
+        "shared": {"train.steps": 10, "train.negatives": 8, "train.eval_every": 5, "eval.draws": 2},
+        "variants": {"<b>long</b>": {}, "=short": {"eval.set_size": 1}},
+        "baselines": "<b>long</b>",
+    }
+"""
+
+
+def test_a_study_is_split_over_jobs_resumes_and_reports(tmp_path, monkeypatch):
+    (tmp_path / "study.py").write_text(STUDY)
+    flags = {"study": tmp_path / "study.py", "data": DATA, "workdir": tmp_path / "out"}
+    flags |= {"seeds": 2, "folds": 2}
+    run("sweep", flags, job="1/2")
+    assert not (tmp_path / "out" / "report.html").exists()
+    printed = run("sweep", flags, job="2/2")
+    table = pl.read_csv(tmp_path / "out" / "results.csv")
+    long, short = table.tail(2).rows(named=True)
+    assert (short["variant"], short["seeds"], short["owners"]) == ("'=short", 2, 24)
+    assert short["recall@10 difference"] == pytest.approx(short["recall@10"] - long["recall@10"])
+    assert "photo nearest" in table["variant"]
+    page = (tmp_path / "out" / "report.html").read_text()
+    assert "&lt;b&gt;long" in page
+    assert "<b>long" not in page
+    assert 'src="http' not in page
+
+    monkeypatch.delattr(measuring, "train")
+    assert run("sweep", flags) == printed
+    with pytest.raises(InputError, match="different study"):
+        run("sweep", flags, {"config.train.steps": 11})
+
+
+@pytest.mark.parametrize("name", STUDIES)
+def test_each_built_in_study_has_variants_to_compare(name):
+    plan = make_plan(load_study(name), "synthetic:owners=30,posts=24", "", {}, seeds=1, folds=0)
+    assert len(plan.variants) >= 2
+    assert plan.study.reference in [variant.name for variant in plan.variants]
+
+
+def test_a_paired_interval_is_students():
+    ours, theirs = np.random.default_rng(0).random((2, 30, 3))
+    expected = stats.ttest_rel(ours.mean(1), theirs.mean(1)).confidence_interval()
+    assert estimate("recall@1", ours, theirs)[1:] == pytest.approx(tuple(expected))
