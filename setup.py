@@ -57,6 +57,6 @@ setup(
             "scikit-learn",
             "xlsxwriter",
         ],
-        "bench": ["torch", "transformers"],
+        "bench": ["torch"],
     },
 )

@@ -8,7 +8,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from benchmarks.peers.layers import DEVICE, autocast, mlp, tensor
+from benchmarks.peers.layers import DEVICE, FASTEST, autocast, mlp, tensor
 from fashion_its.features.arrays import PostFeatures
 from fashion_its.store.sampler import Draw
 
@@ -116,13 +116,13 @@ class Model(nn.Module):
 
 
 class Trainer:
-    """`literal`: float32, eager. `tuned`: bfloat16, torch.compile and the fused optimiser."""
+    """`literal`: float32, eager. `tuned`: the fastest type, torch.compile and the fused optimiser."""
 
     def __init__(
         self, features: PostFeatures, variables: Any, tuned: bool, packed: bool = False
     ) -> None:
         self.model, self.tuned, self.packed = Model(variables["params"]).to(DEVICE), tuned, packed
-        dtype = torch.bfloat16 if tuned else torch.float32
+        dtype = FASTEST if tuned else torch.float32
         self.data = Data(features, variables["stats"]["encoder"], dtype)
         self.forward: Callable[..., Tensor] = torch.compile(self.model) if tuned else self.model
         self.optimizer = torch.optim.SGD(self.model.parameters(), 0.001, 0.95, fused=tuned or None)

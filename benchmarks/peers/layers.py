@@ -7,7 +7,11 @@ import numpy as np
 import torch
 from torch import nn
 
+from fashion_its.runtime.precision import compute_dtype
+
 DEVICE = torch.device("cuda" if torch.cuda.is_available() else "cpu")
+# Without hardware for it, bfloat16 would slow the tuned peers down.
+FASTEST = getattr(torch, compute_dtype().name)
 
 
 def tensor(array: Any, dtype: torch.dtype | None = None) -> torch.Tensor:
@@ -29,4 +33,11 @@ def mlp(weights: Mapping[str, Any], activation: type[nn.Module] = nn.ReLU) -> nn
 
 
 def autocast(enabled: bool) -> torch.autocast:
-    return torch.autocast(DEVICE.type, torch.bfloat16, enabled=enabled)
+    return torch.autocast(
+        DEVICE.type, torch.bfloat16, enabled=enabled and torch.bfloat16 == FASTEST
+    )
+
+
+def wait() -> None:
+    if DEVICE.type == "cuda":
+        torch.cuda.synchronize()

@@ -35,7 +35,8 @@ def run(command: Command) -> None:
 def train(flags: Any, overrides: Overrides) -> str:
     from fashion_its.training import loop, recipe
 
-    loop.train(recipe.config_for(flags.data, flags.config, overrides), flags.data, flags.workdir)
+    config = recipe.config_for(flags.data, flags.config, overrides)
+    loop.train(config, flags.data, flags.workdir, catalogue=flags.encode)
     return f"Trained in {flags.workdir}; `evaluate` and `recommend` take that as --workdir."
 
 

@@ -20,7 +20,15 @@ COMMANDS: dict[str, tuple[str, tuple[str, ...], dict[str, tuple[Any, str]]]] = {
     "train": (
         "Train a model, or resume one.",
         ("",),
-        {"data": _DATA, "workdir": _WORKDIR, "config": _CONFIG},
+        {
+            "data": _DATA,
+            "workdir": _WORKDIR,
+            "config": _CONFIG,
+            "encode": (
+                True,
+                "keep the encoded training posts as the default catalogue; with --noencode, `recommend` encodes them when it first needs them",
+            ),
+        },
     ),
     "evaluate": (
         "Measure a model on posts that it has not seen.",

@@ -25,8 +25,10 @@ def test_hashtags_are_segmented(tag, words):
 
 
 def test_no_word_script_or_emoji_is_lost():
-    lists, vocabulary = number_words(table_of("Café 東京 👗 " + "long " * 900, hashtags=["RedHat"]))
-    assert vocabulary.gather(lists["hashtags"].ids).to_list() == ["red", "hat"]
+    lists, vocabulary = number_words(
+        table_of("Café 東京 👗 " + "long " * 900, hashtags=["MyBlueScarf"])
+    )
+    assert vocabulary.gather(lists["hashtags"].ids).to_list() == ["my", "blue", "scarf"]
     assert (
         vocabulary.gather(lists["title"].ids).to_list()
         == ["café", "東", "京", "👗"] + ["long"] * 900

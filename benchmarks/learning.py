@@ -1,0 +1,42 @@
+"""Time to a published recipe's best validation figure, on real posts.
+
+A peer would need hours to get there. So the step at which the recipe peaks is read from our own run
+of it, and multiplied by the peer's measured time for a step on the same posts.
+"""
+
+import functools
+from collections.abc import Iterator
+from pathlib import Path
+
+from benchmarks.peers import item_to_set, pcd
+from benchmarks.steps import make_job, peer_seconds
+from benchmarks.timing import Row, compared
+from fashion_its.ranking.protocols import headline
+from fashion_its.training import loop, recipe
+from fashion_its.training.logs import read_log
+
+
+def curve(data: str, preset: str, workdir: Path) -> list[tuple[float, int, float]]:
+    """The validation figure, step and seconds at each validation. A finished run is reused."""
+    loop.train(recipe.config_for(data, preset, {}), data, workdir / preset)
+    return [
+        (headline(figures), int(row["step"]), row["seconds"])
+        for row in read_log(workdir / preset)
+        if (figures := {k.partition("/")[2]: v for k, v in row.items() if "validation/" in k})
+    ]
+
+
+def time_to_quality(data: str, workdir: Path) -> Iterator[Row]:
+    own = make_job(data, "paper", {"train.negative_source": "per_owner", "train.set_size": 10})
+    literal = peer_seconds(own, functools.partial(item_to_set.Trainer, tuned=False), 1)
+    check = make_job(data, "pcd", {"model.options.dropout": 0})
+    tuned = peer_seconds(check, functools.partial(pcd.Trainer, tuned=True), 3)
+    for published, best, peer, step_seconds in [
+        ("paper", "default", "literal", literal),
+        ("pcd", "brands", "tuned", tuned),
+    ]:
+        goal, steps, _ = max(curve(data, published, workdir), key=lambda point: point[0])
+        for preset in (published, best):
+            reached = [s for figure, _, s in curve(data, preset, workdir) if figure >= goal]
+            seconds = {"ours": min(reached, default=float("inf")), peer: steps * step_seconds}
+            yield from compared(f"{preset} to {published}'s best validation, {goal:.3f}", seconds)

@@ -1,0 +1,98 @@
+"""Exact top-25 through `Recommender.recommend`, beside compiled PyTorch and a plain scan."""
+
+import tempfile
+from collections.abc import Iterator
+
+import jax
+import numpy as np
+import polars as pl
+import torch
+
+from benchmarks.peers.item_to_set import Model
+from benchmarks.peers.layers import DEVICE, tensor
+from benchmarks.timing import Row, compared, race
+from fashion_its import Recommender
+from fashion_its.datasets.synthetic import PAPER_SHAPE
+from fashion_its.recommender import Catalogue
+from fashion_its.studies.bench import matrix_rate
+from fashion_its.training import loop, recipe
+
+TOP, SET_SIZE = 25, 10
+_PEER_OWNERS, _PEER_TILE = (100, 2000) if DEVICE.type == "cpu" else (1000, 50_000)
+
+
+def top_25(owners: int, posts: int) -> Iterator[Row]:
+    recommender = _briefly_trained()
+    catalogue = _blended(recommender.catalogue(), posts)
+    model = Model(recommender.model.variables["params"]).to(DEVICE)
+    queries = tensor(catalogue.candidates.posts)
+    for count in (owners, 1):
+        yield from _race(recommender, catalogue, model, queries, count)
+
+
+def _briefly_trained() -> Recommender:
+    config = recipe.config_for(PAPER_SHAPE, "paper", {"train.steps": 20, "train.eval_every": 0})
+    with tempfile.TemporaryDirectory() as workdir:
+        recommender = Recommender(loop.train(config, PAPER_SHAPE, workdir))
+        recommender.catalogue()
+    return recommender
+
+
+def _blended(real: Catalogue, posts: int) -> Catalogue:
+    """A large catalogue of distinct posts, each midway between two encoded ones."""
+    first, second = np.random.default_rng(0).integers(len(real.posts), size=(2, posts))
+    table = real.posts[first].with_columns(
+        post_id=pl.int_range(posts).cast(pl.String), content=pl.int_range(posts, dtype=pl.UInt64)
+    )
+    encoded = (real.candidates.posts[first] + real.candidates.posts[second]) / 2
+    return Catalogue(table, real.candidates._replace(posts=encoded), "blended")
+
+
+def _race(
+    recommender: Recommender, catalogue: Catalogue, model: Model, queries: torch.Tensor, owners: int
+) -> Iterator[Row]:
+    trained = recommender.model
+    placed = Catalogue(catalogue.posts, trained.scorer.place(catalogue.candidates.posts), "placed")
+    history = f"synthetic:owners={owners},posts={SET_SIZE},image=2112,vocabulary=20000,seed=1"
+    features = recommender.features(history)
+    order = features.take(np.argsort(features.column("position")))
+    sets = tensor(trained.scorer.encode(trained.inputs(order))).view(owners, SET_SIZE, -1)
+    distances = torch.compile(model.matrix_distances, dynamic=False)
+    tile = min(_PEER_TILE * max(_PEER_OWNERS // owners // 10, 1), len(queries))
+
+    @torch.inference_mode()
+    def peer(tiles: int | None = None) -> np.ndarray:
+        found = []
+        for some in sets.split(_PEER_OWNERS):
+            profile = (some, *model.profile(some))
+            parts = [
+                distances(*profile, q).topk(TOP, largest=False) for q in queries.split(tile)[:tiles]
+            ]
+            rows = torch.cat([part.indices + n * tile for n, part in enumerate(parts)], dim=1)
+            best = torch.cat([part.values for part in parts], dim=1).topk(TOP, largest=False)
+            found.append(rows.gather(1, best.indices))
+        return torch.cat(found).cpu().numpy()
+
+    results = {}
+    rivals = {
+        "ours": lambda: results.update(ours=recommender.recommend(history, placed, TOP)),
+        "compiled": lambda: results.update(peer=peer()),
+    }
+    if owners == 1:
+        scan, vector = jax.jit(lambda posts, v: posts @ v), np.ones(queries.shape[1], np.float32)
+        rivals["dot-product scan"] = lambda: scan(
+            placed.candidates.shards, vector
+        ).block_until_ready()
+    peer(tiles=1)
+    if owners * len(queries) <= 10**8 or DEVICE.type != "cpu":
+        seconds = race(rivals, rounds=4)
+    else:  # One round takes minutes, and so it includes our compiling.
+        seconds = race(rivals, rounds=1)
+    ours = results["ours"]["post_id"].to_numpy(dtype=int).reshape(owners, TOP)
+    assert (
+        np.mean([np.isin(a, b).mean() for a, b in zip(ours, results["peer"], strict=True)]) > 0.98
+    )
+    flops = 2 * owners * len(queries) * ((2 * SET_SIZE + 1) * queries.shape[1] + SET_SIZE**2)
+    share = flops / seconds["ours"] / matrix_rate("float32")
+    for row in compared(f"top-25, {owners:,} x {len(queries):,}", seconds):
+        yield row | {"share of ceiling": share}

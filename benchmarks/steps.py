@@ -1,0 +1,103 @@
+"""A training step beside its PyTorch peers, which start from our weights and see our draws."""
+
+import functools
+import tempfile
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import jax
+import numpy as np
+import torch
+
+from benchmarks.peers import item_to_set, pcd
+from benchmarks.peers.layers import DEVICE, wait
+from benchmarks.timing import Row, compared, race
+from fashion_its.datasets.synthetic import PAPER_SHAPE
+from fashion_its.runtime.mesh import device_mesh
+from fashion_its.runtime.precision import compute_dtype
+from fashion_its.studies import costs
+from fashion_its.studies.bench import matrix_rate
+from fashion_its.training import loop, recipe
+from fashion_its.training.job import Job
+from fashion_its.training.logs import read_log
+from fashion_its.training.runner import Runner
+
+BRAND_SHAPE = "synthetic:owners=927,posts=30,image=4096,vocabulary=0,missing=0"
+ON_CPU = DEVICE.type == "cpu"
+
+
+def make_job(data: str, preset: str, changes: dict[str, Any]) -> Job:
+    config = recipe.config_for(data, preset, {"train.eval_every": 0} | changes)
+    return Job(config, recipe.load_features(data, config))
+
+
+def draws(job: Job, steps: int) -> list[Any]:
+    draw = jax.jit(job.sampler.draw)
+    return [jax.device_get(draw(job.index, np.uint32(0), np.int32(s))) for s in range(steps)]
+
+
+def seconds_in_train(job: Job, data: str, steps: int) -> float:
+    """The fastest of three stretches of `steps` steps, as the real `train` logs them."""
+    changes = {"train.steps": 3 * steps + 1, "train.log_every": steps, "train.checkpoint_every": 0}
+    with tempfile.TemporaryDirectory() as workdir:
+        loop.train(recipe.override(job.config, changes), data, workdir, catalogue=False)
+        return 1 / max(row["steps_per_second"] for row in read_log(workdir)[:3])
+
+
+def peer_seconds(job: Job, make: Callable[..., Any], steps: int, check: Job | None = None) -> float:
+    """The peer's time for a step, once its first loss has been found equal to ours."""
+    state = jax.device_get(job.first_state())
+    trainer = make(job.inputs, state.variables)
+    batches = [trainer.inputs(draw) for draw in draws(job, steps)]
+    check = check or job
+    ours = Runner(check, device_mesh(1), state, check.placement(1)).advance(1).losses[0]
+    with torch.compiler.set_stance("force_eager"), torch.no_grad():
+        trainer.model.eval()
+        np.testing.assert_allclose(trainer.loss(*batches[0]).item(), ours, rtol=2e-3)
+        trainer.model.train()
+
+    def work() -> None:
+        for batch in batches:
+            trainer.step(*batch)
+        wait()
+
+    if trainer.tuned:
+        work()
+        return race({"peer": work})["peer"] / steps
+    return race({"peer": work}, rounds=2)["peer"] / steps
+
+
+def item_to_set_step(
+    negatives: int, literal: bool, data: str = PAPER_SHAPE, batch: int = 32, set_size: int = 10
+) -> Iterator[Row]:
+    sizes = {"train.negatives": negatives, "train.batch_size": batch, "train.set_size": set_size}
+    job = make_job(data, "paper", sizes)
+    steps = max(2, (6000 if ON_CPU else 500_000) // job.sampler.posts_a_step(job.index))
+    steps = min(steps, 100)
+    seconds = {"ours": seconds_in_train(job, data, steps)}
+    # Padded words keep shapes static, which suits a GPU; packed ones save a CPU half its work.
+    seconds["tuned"] = min(
+        peer_seconds(job, functools.partial(item_to_set.Trainer, tuned=True, packed=packed), steps)
+        for packed in ([True] if ON_CPU else [True, False])
+    )
+    if literal:
+        own = make_job(data, "paper", sizes | {"train.negative_source": "per_owner"})
+        make = functools.partial(item_to_set.Trainer, tuned=False)
+        seconds["literal"] = peer_seconds(own, make, 1 if ON_CPU else 5)
+    yield from _rows(f"step, batch {batch}, K = {set_size}, m = {negatives:,}", job, seconds)
+
+
+def pcd_step() -> Iterator[Row]:
+    job, steps = make_job(BRAND_SHAPE, "pcd", {}), 3 if ON_CPU else 50
+    without_dropout = make_job(BRAND_SHAPE, "pcd", {"model.options.dropout": 0})
+    seconds = {"ours": seconds_in_train(job, BRAND_SHAPE, steps)}
+    for name, tuned in {"tuned": True, "literal": False}.items():
+        make = functools.partial(pcd.Trainer, tuned=tuned)
+        seconds[name] = peer_seconds(job, make, steps if tuned else 1, without_dropout)
+    yield from _rows("PCD step, 4,096 features", job, seconds)
+
+
+def _rows(path: str, job: Job, seconds: dict[str, float]) -> Iterator[Row]:
+    flops = costs.count(costs.trace_step(job, device_mesh(1)), 1)["flops"]
+    share = flops / seconds["ours"] / matrix_rate(compute_dtype())
+    return (row | {"share of ceiling": share} for row in compared(path, seconds))
