@@ -43,7 +43,7 @@ def measured(label: str, *arguments: str) -> None:
     assert status == 0, label
     seconds, resident = time.perf_counter() - started, usage.ru_maxrss * 1024
     print(
-        f"> {label}: {seconds:.0f} s, {private / 1e9:.2f} GB private, {resident / 1e9:.2f} GB resident"
+        f"> {label}: {seconds:.0f} s, {private / 1e9:.2f} GB private, {resident / 1e9:.2f} in all"
     )
 
 

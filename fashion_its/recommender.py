@@ -122,7 +122,7 @@ class Recommender:
         )
         if not explain:
             return table
-        shares = [
+        shares: list[list[float]] = [
             [] if (each := found.shares[o]) is None else each[:, r].tolist()
             for o, r in zip(owner, rank, strict=True)
         ]

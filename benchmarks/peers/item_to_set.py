@@ -116,7 +116,7 @@ class Model(nn.Module):
 
 
 class Trainer:
-    """`literal`: float32, eager. `tuned`: the fastest type, torch.compile and the fused optimiser."""
+    """`literal`: float32, eager. `tuned`: the fastest type, torch.compile, a fused optimiser."""
 
     def __init__(
         self, features: PostFeatures, variables: Any, tuned: bool, packed: bool = False

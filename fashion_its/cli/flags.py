@@ -26,7 +26,7 @@ COMMANDS: dict[str, tuple[str, tuple[str, ...], dict[str, tuple[Any, str]]]] = {
             "config": _CONFIG,
             "encode": (
                 True,
-                "keep the encoded training posts as the default catalogue; with --noencode, `recommend` encodes them when it first needs them",
+                "store the default catalogue; --noencode leaves that to `recommend`",
             ),
         },
     ),

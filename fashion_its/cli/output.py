@@ -53,21 +53,22 @@ def evaluation_report(result: dict[str, Any]) -> str:
     spans = {n: f"{span[0]:.3f}-{span[1]:.3f}" for n, span in result["interval"].items() if span}
     rows.append({"method": "  95% over owners"} | spans)
     rows += [{"method": name} | values for name, values in result["baselines"].items()]
-    left_out = result["left_out"]
+    owners, posts = result["left_out"]["owners"], result["left_out"]["posts"]
     if result["protocol"] == "brands":
         notes = [
-            f"{result['owners']} brands ranked {result['pool']:,} posts, by {result['conventions']} "
-            f"conventions; {result['brands_not_evaluated']} more brands were not evaluated.",
-            f"Left out: {left_out['posts']:,} test posts that were trained on, and "
-            f"{left_out['owners']:,} brands that the model has no vector for.",
+            f"{result['owners']} brands ranked {result['pool']:,} posts ({result['conventions']} "
+            f"conventions); {result['brands_not_evaluated']} more brands were not evaluated.",
+            f"Left out: {posts:,} test posts that were trained on, and {owners:,} brands that the "
+            "model has no vector for.",
         ]
     else:
-        sizes = result["set_size"]
+        sizes = "{min} to {max} posts (mean {mean:.1f})".format(**result["set_size"])
         notes = [
             f"{result['owners']} owners sought their latest post among {result['pool']:,}, in "
-            f"{result['draws']} draws of {sizes['min']} to {sizes['max']} posts (mean {sizes['mean']:.1f}).",
+            f"{result['draws']} draws of {sizes}.",
             f"Targets that are empty: {result['empty_targets']}; that repeat a history post: "
-            f"{result['repeated_targets']}. Owners with no history: {result['owners_without_history']}.",
-            f"Left out as seen in training: {left_out['owners']:,} owners, {left_out['posts']:,} posts.",
+            f"{result['repeated_targets']}. Owners with no history: "
+            f"{result['owners_without_history']}.",
+            f"Left out as seen in training: {owners:,} owners, {posts:,} posts.",
         ]
     return "\n".join([text_table(rows), "", *notes])

@@ -7,13 +7,13 @@ import math
 import runpy
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeAlias
 
 from ml_collections import ConfigDict
 
 from fashion_its.errors import InputError
 
-Config = ConfigDict
+Config: TypeAlias = ConfigDict
 # Each preset and the file that defines it. Those after the first of a file are its VARIANTS.
 PRESETS = {
     **{name: name for name in ("default", "paper", "pod", "pcd", "brands")},

@@ -52,7 +52,8 @@ def problems(features: PostFeatures, most: int | None = 10) -> list[str]:
     ]
     if unreadable := features.notes.get("unreadable"):
         lines.append(
-            f"Unreadable photos in {features.source}: {len(unreadable):,}; their posts keep their text"
+            f"Unreadable photos in {features.source}: {len(unreadable):,}; "
+            "their posts keep their text"
         )
         lines += [f"  {problem}" for problem in unreadable[:most]]
         if most is not None and len(unreadable) > most:

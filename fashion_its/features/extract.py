@@ -44,9 +44,10 @@ def lacks(features: PostFeatures, wanted: FeatureSettings) -> list[str]:
     """The stages that `complete` would run."""
     has = features.settings
     stages = []
-    if wanted.image and has.image != GIVEN and features.table["image"].is_not_null().any():
-        if (has.image, has.label_maps) != (wanted.image, wanted.label_maps):
-            stages.append("image")
+    has_photos = has.image != GIVEN and features.table["image"].is_not_null().any()
+    made, asked = ((s.image, s.label_maps, s.label_maps and s.label_scheme) for s in (has, wanted))
+    if wanted.image and has_photos and made != asked:
+        stages.append("image")
     for name in ("word_vectors", "sentences"):
         if getattr(wanted, name) not in ("", getattr(has, name)):
             stages.append(name)

@@ -50,7 +50,7 @@ def traits(table: pl.DataFrame) -> Float[np.ndarray, "posts traits"]:
         tags=pl.col("hashtags").list.len(),
         emoji=pl.col("title").str.count_matches(_SHAPES["E"]),
     )
-    return np.log1p(counts.to_numpy().astype(np.float32)) - np.float32([4, 1, 1])
+    return np.log1p(counts.to_numpy().astype(np.float32)) - np.array([4, 1, 1], np.float32)
 
 
 def _shapes(texts: pl.Series) -> pl.Series:

@@ -9,7 +9,7 @@ from jaxtyping import Array, Float, UInt32
 
 from fashion_its.features.arrays import PostFeatures, Rows
 from fashion_its.models.base import Encoder, Statistics
-from fashion_its.models.layers import MLP
+from fashion_its.models.layers import MLP, chained
 from fashion_its.models.photo_encoders import fit_standardiser, standardised
 from fashion_its.runtime.randomness import dropout
 from fashion_its.store.shards import Batch, Words
@@ -24,18 +24,21 @@ class AttentiveAverage(nn.Module):
 
     @nn.compact
     def __call__(self, words: Words, posts: int) -> Float[Array, "posts width"]:
-        # Both MLPs see each distinct word once, however often it is used.
-        features = MLP((self.width, self.width), self.dtype, name="words")(words.vectors)
-        weights = jnp.ones(words.word.shape, features.dtype)
+        # Each distinct word goes through the first layer once. The second layer is linear, so it
+        # commutes with the average and runs once a post.
+        mlp = MLP((self.width, self.width), self.dtype, name="words")
+        hidden = nn.relu(mlp.hidden(words.vectors))
+        weights = jnp.ones(words.word.shape, hidden.dtype)
         if self.attention:
             attention = MLP((self.width // 4, 1), self.dtype, name="attention")
-            logits = attention(features)[words.word, 0]
+            logits = attention.output(nn.relu(chained(hidden, mlp.output, attention.hidden)))
+            logits = logits[words.word, 0]
             peaks = jax.ops.segment_max(jax.lax.stop_gradient(logits), words.post, posts + 1)
             weights = jnp.exp(logits - peaks[words.post])
-        weights = weights / jax.ops.segment_sum(weights, words.post, posts + 1)[words.post]
-        return jax.ops.segment_sum(
-            weights[:, None] * features[words.word], words.post, posts, indices_are_sorted=True
-        )
+        totals = jax.ops.segment_sum(weights, words.post, posts + 1)
+        weighted = (weights / totals[words.post])[:, None] * hidden[words.word]
+        average = jax.ops.segment_sum(weighted, words.post, posts, indices_are_sorted=True)
+        return jnp.where(totals[:posts, None] > 0, mlp.output(average), 0)
 
 
 class GatedFusion(Encoder):

@@ -6,11 +6,13 @@ from typing import Any
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
+from jax.ad_checkpoint import checkpoint_name
 from jaxtyping import Array, Bool, Float
 
 from fashion_its.runtime.precision import dot, matmul
 
 EXCLUDED = -1e30  # A masked logit. Unlike -inf, it leaves no NaN in a gradient.
+NARROW = "narrow"  # marks activations that cost much less to keep than to compute again
 _TINY = 1e-12
 
 
@@ -36,7 +38,14 @@ class Dense(nn.Module):
                 total = total + dot("...i,io->...o", part, kernel, self.dtype)
             else:
                 total = total + matmul(part, kernel, self.dtype)
-        return total
+        return checkpoint_name(total, NARROW) if self.width <= 512 else total
+
+
+def chained(x: Float[Array, "rows _"], first: Dense, second: Dense) -> Float[Array, "rows width"]:
+    """second(first(x)), with the two kernels multiplied first: cheaper if `second` is narrow."""
+    offset = second(first(jnp.zeros((1, x.shape[1]))))
+    one, other = (layer.get_variable("params", "kernel0") for layer in (first, second))
+    return matmul(x, matmul(one, other, first.dtype), first.dtype) + offset
 
 
 class MLP(nn.Module):
@@ -48,11 +57,12 @@ class MLP(nn.Module):
     mapped: bool = False
     activation: Callable[[Array], Array] = nn.relu
 
-    @nn.compact
+    def setup(self) -> None:
+        self.hidden = Dense(self.widths[0], self.dtype, 1.0, self.mapped)
+        self.output = Dense(self.widths[1], self.dtype, self.gain, self.mapped)
+
     def __call__(self, *parts: Float[Array, "*rows _"]) -> Float[Array, "*rows width"]:
-        hidden = Dense(self.widths[0], self.dtype, 1.0, self.mapped, name="hidden")(*parts)
-        output = Dense(self.widths[1], self.dtype, self.gain, self.mapped, name="output")
-        return output(self.activation(hidden))
+        return self.output(self.activation(self.hidden(*parts)))
 
 
 def safe_sqrt(x: Float[Array, "..."]) -> Float[Array, "..."]:

@@ -65,7 +65,7 @@ _KINDS: dict[str, tuple[Table, type]] = {
 
 
 def build(key: str, name: str, options: Mapping[str, Any], offered: Mapping[str, Any]) -> Any:
-    """The part that a config key names. It must take all `options`, and may take what is offered."""
+    """The part that a config key names. It must take `options`, and may take what is offered."""
     table, base = _KINDS[key]
     kind, fixed = table[name] if name in table else (_plug_in(key, name, base), {})
     fields = {field.name for field in dataclasses.fields(kind)} - {"parent", "name"}

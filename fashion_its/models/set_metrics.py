@@ -62,7 +62,10 @@ class ItemToSet(Metric):
             alpha = self._alpha(profile, dot("kd,qd->kq", posts, queries, self.dtype))
             return -_distance(dot("kq,kd->qd", alpha, posts, self.dtype), queries, scale)
         scaled = posts if scale is None else posts * scale
-        cross = dot("kd,qd->kq", scaled, queries, self.dtype)
+        # fᵢ·q for α and (s⊙fᵢ)·q come from one product, which reads the queries once.
+        both = jnp.vstack([posts, scaled]) if self.neighbour and scale is not None else scaled
+        products = dot("kd,qd->kq", both, queries, self.dtype)
+        plain, cross = products[: len(posts)], products[-len(posts) :]
         gram = dot("kd,ld->kl", scaled, posts, self.dtype)
         if scale is None:
             square = (queries * queries).sum(axis=1)
@@ -70,7 +73,6 @@ class ItemToSet(Metric):
             square = dot("d,qd->q", scale, queries * queries, self.dtype)
         if not self.neighbour:
             return -jnp.maximum(gram[0, 0] - 2 * cross[0] + square, 0)
-        plain = cross if scale is None else dot("kd,qd->kq", posts, queries, self.dtype)
         alpha = self._alpha(profile, plain)
         mixed = dot("kl,lq->kq", gram, alpha, jnp.promote_types(self.dtype, jnp.float32))
         return -jnp.maximum((alpha * (mixed - 2 * cross)).sum(axis=0) + square, 0)

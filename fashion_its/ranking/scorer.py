@@ -33,7 +33,7 @@ class Tiling(NamedTuple):
 
 def default_tiling() -> Tiling:
     """A CPU wants a tile's scores to stay in cache; an accelerator wants large products."""
-    return Tiling(1024, 640, 1024) if jax.default_backend() == "cpu" else Tiling(8192, 8192, 16384)
+    return Tiling(1024, 1280, 1024) if jax.default_backend() == "cpu" else Tiling(8192, 8192, 16384)
 
 
 class Sets(NamedTuple):
@@ -136,7 +136,7 @@ def _histories(sets: Sets, which: Rows, size: int) -> History:
     places = offsets[which, None] + np.arange(size)
     mask = places < offsets[which + 1, None]
     rows = ids[np.where(mask, places, offsets[which, None])] if len(ids) else places * 0
-    posts = sets.posts[rows] if len(sets.posts) else np.zeros((*rows.shape, 1), np.float32)
+    posts: Any = sets.posts[rows] if len(sets.posts) else np.zeros((*rows.shape, 1), np.float32)
     return History(posts, mask, sets.owners[which].astype(np.int32))
 
 

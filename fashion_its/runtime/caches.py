@@ -25,7 +25,7 @@ def enable_compile_cache() -> None:
     """Keeps compiled programs between runs, unless the user has set JAX's own cache up."""
     import jax
 
-    if not jax.config.jax_compilation_cache_dir:
+    if not jax.config.values["jax_compilation_cache_dir"]:
         jax.config.update("jax_compilation_cache_dir", str(cache_dir("compiled")))
         jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.0)
 

@@ -59,15 +59,17 @@ def _forward(x: Array, w: Array, dtype: jnp.dtype) -> tuple[Array, tuple[Array, 
 
 def _backward(dtype: jnp.dtype, saved: tuple[Array, Array], g: Array) -> tuple[Array, Array]:
     x, w = saved
-    return dot("ro,io->ri", g, w, dtype), dot("ir,ro->io", _transposed(x), g, dtype)
+    # On a CPU, XLA's fast kernel takes no transposed left operand. The other one is half as fast
+    # in bfloat16, and in float32 for large weights.
+    worth_a_copy = on_cpu() and (dtype == jnp.bfloat16 or w.size >= 1 << 22)
+    rows = _transposed_copy(x) if worth_a_copy else x.T
+    return dot("ro,io->ri", g, w, dtype), dot("ir,ro->io", rows, g, dtype)
 
 
-def _transposed(x: Array) -> Array:
-    """XLA's bfloat16 CPU kernel takes no transposed left operand, so hide the transpose from it."""
-    if x.dtype != jnp.bfloat16 or not on_cpu():
-        return x.T
-    bits = jax.lax.optimization_barrier(jax.lax.bitcast_convert_type(x, jnp.uint16).T)
-    return jax.lax.bitcast_convert_type(bits, jnp.bfloat16)
+def _transposed_copy(x: Array) -> Array:
+    """As integers, since XLA would fold a transpose of floats back into the product."""
+    bits = jax.lax.bitcast_convert_type(x, f"uint{8 * x.dtype.itemsize}")
+    return jax.lax.bitcast_convert_type(jax.lax.optimization_barrier(bits.T), x.dtype)
 
 
 _matmul.defvjp(_forward, _backward)

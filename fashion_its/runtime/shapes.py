@@ -1,5 +1,7 @@
 """Rounding sizes, so that few shapes are ever compiled."""
 
+from typing import Any
+
 import numpy as np
 
 
@@ -16,7 +18,7 @@ def bucket(size: int, least: int = 1) -> int:
     return max(least, 1 << max(int(size) - 1, 0).bit_length())
 
 
-def pad_rows(array: np.ndarray, rows: int, fill: float = 0) -> np.ndarray:
+def pad_rows(array: np.ndarray, rows: int, fill: float = 0) -> Any:
     """`array` grown to `rows` rows; itself, uncopied, if it has them already."""
     if len(array) == rows:
         return array

@@ -34,7 +34,7 @@ def build_index(trained: pl.DataFrame) -> tuple[Index, list[str]]:
         counts,
         np.flatnonzero(counts >= 2),
     )
-    return Index(*(array.astype(np.int32) for array in arrays)), groups["value"].to_list()
+    return Index._make(array.astype(np.int32) for array in arrays), groups["value"].to_list()
 
 
 class Draw(NamedTuple):
@@ -124,7 +124,7 @@ class Sampler:
         return jnp.where(places < others, index.rows[drawn + count * (drawn >= start)], -1)
 
     def log_popularity(self, index: Index, owners: Int[Array, " posts"]) -> Float[Array, " posts"]:
-        """logQ: how much likelier these owners' posts are to be negatives than in a uniform draw."""
+        """logQ: how much likelier these owners' posts are as negatives than in a uniform draw."""
         if self.source not in ("in_batch", "mixed") or not self.set_size:
             return jnp.zeros(owners.shape)
         count = index.counts[owners]

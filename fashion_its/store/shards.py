@@ -60,7 +60,7 @@ def build_store(features: PostFeatures, mesh: Mesh, with_dense: bool = True) -> 
         offsets = lists.offsets[start : stop + 1]
         room = max(np.diff(lists.offsets[edges]).max(), 1)
         return WordLists(
-            pad_rows(offsets - offsets[0], size + 1, offsets[-1] - offsets[0]).astype(np.int32),
+            pad_rows((offsets - offsets[0]).astype(np.int32), size + 1, offsets[-1] - offsets[0]),
             pad_rows(lists.ids[offsets[0] : offsets[-1]], room),
         )
 
@@ -77,7 +77,8 @@ def build_store(features: PostFeatures, mesh: Mesh, with_dense: bool = True) -> 
 
     table = features.word_table
     bits = table.view(np.uint16) if features.words and table is not None else None
-    return Store(*meshes.split(mesh, part), meshes.replicate(mesh, bits))
+    dense, words = meshes.split(mesh, part)
+    return Store(dense, words, meshes.replicate(mesh, bits))
 
 
 def select(chosen: Bool[Array, " items"], room: int) -> Int[Array, " room"]:
@@ -99,7 +100,8 @@ def gather(
     """
     real, rows = rows >= 0, jnp.maximum(rows, 0)
     dense = fetched or {name: _take(bits, rows) for name, bits in store.dense.items()}
-    words, needed = {}, {}
+    words: dict[str, Words] = {}
+    needed: Counts = {}
     for field, lists in store.words.items():
         assert store.word_table is not None
         tokens, distinct = f"{field}/tokens", f"{field}/distinct"
@@ -120,7 +122,7 @@ def gather(
 
 
 def host_batch(features: PostFeatures, start: int, posts: int, tokens: dict[str, int]) -> Batch:
-    """Consecutive posts as a batch made on the host, padded to `posts` and each field's `tokens`."""
+    """Consecutive posts as a batch on the host, padded to `posts` and each field's `tokens`."""
     start, stop = min(start, len(features)), min(start + posts, len(features))
     words = {}
     for field, lists in features.words.items():
@@ -132,11 +134,11 @@ def host_batch(features: PostFeatures, start: int, posts: int, tokens: dict[str,
             pad_rows(
                 features.word_table[distinct], min(room, bucket(len(features.word_table), 256))
             ),
-            pad_rows(word, room).astype(np.int32),
-            pad_rows(post, room, posts).astype(np.int32),
+            pad_rows(word.astype(np.int32), room),
+            pad_rows(post.astype(np.int32), room, posts),
         )
     dense = {name: pad_rows(rows[start:stop], posts) for name, rows in features.dense.items()}
-    return Batch(np.arange(posts) < stop - start, dense, words)
+    return Batch(pad_rows(np.ones(stop - start, bool), posts), dense, words)
 
 
 def _take(array: Array, rows: Array) -> Array:

@@ -23,7 +23,7 @@ def trace_step(job: Job, mesh: Mesh) -> Any:
     """The real training step for `mesh`, traced on shapes alone."""
     placement = job.placement(mesh.size)
 
-    def array(shape: tuple[int, ...], dtype: Any, layout: Any = WHOLE) -> jax.ShapeDtypeStruct:
+    def array(shape: tuple[int, ...], dtype: Any, layout: Any = WHOLE) -> Any:
         return jax.ShapeDtypeStruct(shape, dtype, sharding=NamedSharding(mesh, layout))
 
     rows, features = placement.rows_per_device * mesh.size, job.inputs

@@ -106,7 +106,7 @@ def restore(folder: epath.Path, like: State) -> tuple[State, Progress] | None:
             raise InputError(
                 f"The checkpoint {folder / str(step)} is damaged: {error!r:.300}"
             ) from error
-    tree = jax.tree.structure({"state": like, "best": like.served}).unflatten(leaves)
+    tree = jax.tree.unflatten(jax.tree.structure({"state": like, "best": like.served}), leaves)
     notes = dict(saved["progress"])
     sizes = notes.pop("placement")
     placement = Placement(**sizes).with_room(dict(sizes["rooms"]))

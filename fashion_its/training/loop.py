@@ -7,6 +7,7 @@ import signal
 import threading
 import time
 from collections.abc import Iterator
+from typing import Any
 
 import jax
 import numpy as np
@@ -84,7 +85,7 @@ def _resume(job: Job, folder: Workdir) -> tuple[State, Progress]:
     state, progress = restored
     if state.step > job.steps:
         raise InputError(
-            f"{folder.path} is already at step {state.step}; train.steps cannot go down to {job.steps}."
+            f"{folder.path} is at step {state.step}; train.steps cannot go down to {job.steps}."
         )
     _log.info("Resuming from step %d.", state.step)
     if (progress.placement.devices, progress.placement.tile) != (devices, job.config.train.tile):
@@ -163,7 +164,7 @@ def _save(folder: Workdir, state: State, progress: Progress, logs: Logs | None) 
         logs.flush()
 
 
-def _require_finite(values: object, step: int, what: str, by_step: bool = True) -> None:
+def _require_finite(values: Any, step: int, what: str, by_step: bool = True) -> None:
     bad = ~np.isfinite(values)
     if bad.any():
         raise DivergedError(
@@ -180,7 +181,7 @@ class _Meter:
         self._last: dict[str, float] = {}
 
     def add(self, log: Log, seconds: float) -> None:
-        self._totals += [log.steps, seconds, log.losses.sum(), log.negatives.sum()]
+        self._totals += np.array([log.steps, seconds, log.losses.sum(), log.negatives.sum()])
 
     def read(self, step: int) -> dict[str, float]:
         (steps, seconds, loss, negatives), self._totals = self._totals.tolist(), np.zeros(4)

@@ -13,6 +13,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int, UInt16
 
 from fashion_its.models.base import History, Profile
+from fashion_its.models.layers import NARROW
 from fashion_its.models.method import Method, Variables, with_centre
 from fashion_its.models.objectives import Objective
 from fashion_its.runtime.mesh import AXIS
@@ -24,6 +25,7 @@ from fashion_its.training.placement import Placement, Share
 
 Fetched = dict[str, UInt16[Array, "anchors_and_pool width"]]
 _ANCHOR, _POOL, _PROFILE, _OTHER_SIDE = range(4)
+_TILES_KEPT = 8
 
 
 class Report(NamedTuple):
@@ -183,9 +185,14 @@ class Loss:
     def _stream(
         self, variables: Variables, store: Store, meet: functools.partial, tally: Tally, pool: tuple
     ) -> tuple[Tally, Counts]:
-        """Folds over tiles of the pool. The backward pass encodes each again rather than keep it."""
+        """Folds over the pool's tiles. The backward pass encodes each again, to keep none.
 
-        @functools.partial(jax.checkpoint, prevent_cse=False)
+        A few tiles do keep their narrow activations, which spares most of that work.
+        """
+        kept = [NARROW] if self.placement.tiles <= _TILES_KEPT else []
+        policy = jax.checkpoint_policies.save_only_these_names(*kept)
+
+        @functools.partial(jax.checkpoint, prevent_cse=False, policy=policy)
         def one_tile(tally: Tally, tile: tuple) -> tuple[Tally, Counts]:
             authors, *posts = tile
             encoded, needed = self._encode(variables, store, "tile/", *posts)

@@ -104,7 +104,7 @@ class Modalities:
         return cls(features.dense["image"].shape[1] if image else 0, hashtags, title, settings)
 
     def select(self, features: PostFeatures) -> PostFeatures:
-        """Exactly these modalities of any posts: others are dropped, and absent photos are zeros."""
+        """Just these modalities of any posts: others are dropped, and absent photos are zeros."""
         dense = {"sentence": features.dense["sentence"]} if self.settings.sentences else {}
         if width := self.image_width:
             none = LazyRows(

@@ -69,7 +69,9 @@ class _Feeder:
         self._ahead: dict[tuple[Placement, int], Future[Fetched]] = {}
 
     def take(self, placement: Placement, seed: np.ndarray, step: int) -> Fetched:
-        read = functools.partial(self._thread.submit, self._read, placement, seed)
+        def read(number: int) -> Future[Fetched]:
+            return self._thread.submit(self._read, placement, seed, number)
+
         now = self._ahead.get((placement, step)) or read(step)
         self._ahead = {(placement, step + 1): read(step + 1)}
         return now.result()

@@ -163,9 +163,9 @@ class Trained:
     def inputs(self, features: PostFeatures) -> PostFeatures:
         return self.method.encoder.inputs(self.modalities.select(features), self.fitted)
 
-    def encoded(self, path: files.Location, read: Callable[[], PostFeatures]) -> Encoded:
-        """The inputs that `read()` gives, encoded once and kept at `path`."""
-        path = files.locate(path)
+    def encoded(self, location: files.Location, read: Callable[[], PostFeatures]) -> Encoded:
+        """The inputs that `read()` gives, encoded once and kept at `location`."""
+        path = files.locate(location)
         if not all(hosts.gather(path.exists())):
             inputs = read()
             blocks = self.scorer.encode_blocks(inputs)

@@ -51,5 +51,5 @@ class Network:
         for members, output in running:
             leaves, structure = jax.tree.flatten(jax.device_get(output))
             for row, index in enumerate(members):
-                results[index] = structure.unflatten(leaf[row] for leaf in leaves)
+                results[index] = jax.tree.unflatten(structure, [leaf[row] for leaf in leaves])
         return results

@@ -63,7 +63,7 @@ def look_up(
     facts = np.zeros(len(keys), FACTS)
     chunk, row = np.full((2, len(keys)), -1)
     distinct, first, inverse = np.unique(keys, return_index=True, return_inverse=True)
-    files = []
+    files: list[Path] = []
     for path in sorted(folder.glob(f"*{_FACTS_SUFFIX}")) if len(keys) else []:
         stored = np.load(io.BytesIO(path.read_bytes()))
         nearest = np.searchsorted(distinct, stored["key"]).clip(max=len(distinct) - 1)

@@ -3,6 +3,7 @@
 import functools
 import hashlib
 import importlib
+import itertools
 import logging
 import os
 from collections.abc import Callable, Iterator, Sequence
@@ -81,7 +82,7 @@ def photo_features(
 
     def compute(wanted: Bool[np.ndarray, " photos"]) -> None:
         stored = look_up(folder, keys, WIDTHS[kind])[0]["key"] == keys
-        missing = list(dict.fromkeys(paths[index] for index in np.flatnonzero(wanted & ~stored)))
+        missing = list(dict.fromkeys(itertools.compress(paths, wanted & ~stored)))
         for chunk in _described_chunks(missing, kind, maps, problems) if missing else []:
             facts = [(key_of[path], digest, d.greyscale, d.garments) for path, digest, d in chunk]
             add_chunk(folder, np.array(facts, FACTS), np.stack([d.values for _, _, d in chunk]))

@@ -2,7 +2,7 @@
 
 import itertools
 from collections.abc import Iterator
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
@@ -23,8 +23,8 @@ VIEWS, MOST_VIEWS = 2, 8  # of each photo; those with rare garments get more
 
 
 class Example(NamedTuple):
-    states: np.ndarray  # bfloat16 [patches, channels]
-    grid: np.ndarray
+    states: Any  # bfloat16 [patches, channels]
+    grid: Any
     classes: np.ndarray  # [patches, cells], or PADDING
 
 

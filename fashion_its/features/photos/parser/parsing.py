@@ -106,4 +106,4 @@ def _locate(picture: Image.Image, chances: Float[np.ndarray, "classes rows colum
     size = (max(1, round((right - left) * across)), max(1, round((bottom - top) * down)))
     window = tuple(np.minimum(window, classes.shape[::-1] * 2))
     inside = [Image.fromarray(c).resize(size, Image.Resampling.BILINEAR, window) for c in chances]
-    return Parse(bool(person.any()), box, np.stack(inside))
+    return Parse(bool(person.any()), box, np.array(inside))
