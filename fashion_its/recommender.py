@@ -196,6 +196,7 @@ def _already_seen(history: pl.DataFrame, owners: pl.Series, catalogue: pl.DataFr
     matches = [
         catalogue.lazy()
         .select(key, at=pl.int_range(pl.len()))
+        .filter(pl.col(key).is_in(history[key].implode()))
         .join(history.lazy().select("owner", key).unique(), on=key)
         .select("owner", "at")
         for key in ("post_id", "content")

@@ -24,6 +24,7 @@ def run(command: Command) -> None:
     os.dup2(sys.stderr.fileno(), sys.stdout.fileno())
     sys.path.append(str(Path.cwd()))  # for plug-ins, as `python -m` does
     enable_compile_cache()
+    logging.getLogger("absl").setLevel(logging.ERROR)  # Orbax warns of what is meant.
     hosts.join_job()
     if not hosts.is_first():
         logging.getLogger("fashion_its").setLevel(logging.ERROR)

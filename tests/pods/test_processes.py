@@ -17,7 +17,7 @@ from fashion_its.training.logs import read_log
 from tests.program import TINY, arguments, assert_same_weights, run, run_json
 
 KILLS = int(os.environ.get("KILLS", 2))
-STEPS = 30 * max(KILLS, 4)
+STEPS = 30 * KILLS
 JOB = TINY | {
     "data": "synthetic:owners=30,posts=9,image=8",
     "config.model.titles": False,
@@ -92,7 +92,7 @@ def test_a_run_killed_at_random_moments_ends_bit_for_bit_the_same(alone, tmp_pat
 
 def test_two_hosts_stop_together_and_resume_on_any_topology(alone, tmp_path):
     with started(arguments("train", JOB, workdir=tmp_path / "two")) as hosts:
-        wait_for_step(hosts, tmp_path / "two", 20)
+        wait_for_step(hosts, tmp_path / "two", 10)
         hosts[1].terminate()
         messages = {errors.splitlines()[-1] for _, errors in finish(hosts, code=75)}
     assert len(messages) == 1

@@ -18,8 +18,12 @@ MARGIN = 0.04  # of a person's height, on every side
 
 def best_person(classes: UInt8[np.ndarray, "height width"]) -> Bool[np.ndarray, "height width"]:
     """The largest person, preferring one seen down to the shoes. All False if there is none."""
-    # Bags are left out because they bridge the gap between two people.
-    regions, count = ndimage.label((classes > 0) & (classes != ACCESSORY), np.ones((3, 3)))
+    # Bags join their person last, because they bridge the gap between two people.
+    solid = (classes > 0) & (classes != ACCESSORY)
+    # In a stack of photos, one person's shoes can touch the next one's head.
+    under_shoes = ndimage.binary_dilation(classes == SHOES, np.ones((1, 5)))[:-1]
+    solid[1:] &= ~under_shoes | (classes[1:] == SHOES)
+    regions, count = ndimage.label(solid, np.ones((3, 3)))
     best, best_score = np.zeros(classes.shape, bool), 0.0
     if not count:
         return best
@@ -35,7 +39,8 @@ def best_person(classes: UInt8[np.ndarray, "height width"]) -> Bool[np.ndarray, 
         dressed = LEAST_BODY <= shares[BODY] <= 1 - 10 * LEAST_BODY
         score = np.sqrt(person.sum()) * (2 if shares[SHOES] > 0.005 else 1)
         if dressed and person.mean() >= SMALLEST_PERSON and score > best_score:
-            best, best_score = person, score
+            carried = (classes > 0) & (owner == region)
+            best, best_score = ndimage.binary_propagation(person, mask=carried), score
     return best
 
 
