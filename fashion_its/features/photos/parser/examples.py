@@ -28,8 +28,16 @@ class Example(NamedTuple):
     classes: np.ndarray  # [patches, cells], or PADDING
 
 
-def training_examples(photos: list[Labelled], seed: int) -> tuple[list[Example], list[Example]]:
-    """Examples for the close look, and for the glance."""
+class Examples(NamedTuple):
+    close: list[Example]
+    glances: list[Example]
+    close_views: np.ndarray  # of each photo
+
+    def of_first(self, photos: int) -> tuple[list[Example], list[Example]]:
+        return self.close[: self.close_views[:photos].sum()], self.glances[: VIEWS * photos]
+
+
+def training_examples(photos: list[Labelled], seed: int) -> Examples:
     rng = np.random.default_rng(seed)
     worn = classes_present(photos)
     rarest = np.where(worn, worn.mean(0), 1).min(1)
@@ -44,7 +52,7 @@ def training_examples(photos: list[Labelled], seed: int) -> tuple[list[Example],
         for photo in photos
         for view in range(VIEWS)
     )
-    return encode(crops, CLOSE_LOOK), encode(wholes, GLANCE)
+    return Examples(encode(crops, CLOSE_LOOK), encode(wholes, GLANCE), views + 1)
 
 
 def encode(pictures: Iterator[Labelled], budget: int) -> list[Example]:
