@@ -1,4 +1,4 @@
-"""Trains the parser's two heads. The first is scored on validation photos; the second learns them.
+"""Trains the parser's head, and prints its IoU on the validation photos.
 
 python -m fashion_its.features.photos.parser --data=street-photos --out=head.safetensors
 """
@@ -12,15 +12,16 @@ from fashion_its.errors import InputError
 from fashion_its.features.photos.labels import LABEL_NAMES
 from fashion_its.features.photos.parser.examples import training_examples
 from fashion_its.features.photos.parser.fitting import fit
-from fashion_its.features.photos.parser.head import save_heads
+from fashion_its.features.photos.parser.head import save_head
 from fashion_its.features.photos.parser.labelled import read_splits
 from fashion_its.features.photos.parser.parsing import Parser
 from fashion_its.features.photos.parser.quality import intersection_over_union
 
 DATA = flags.DEFINE_string("data", None, "The folder of labelled photos.", required=True)
-OUT = flags.DEFINE_string("out", None, "The heads' file, to be written.", required=True)
+OUT = flags.DEFINE_string("out", None, "The head's file, to be written.", required=True)
 STEPS = flags.DEFINE_integer("steps", 3000, "Training steps.", lower_bound=1)
-SEED = flags.DEFINE_integer("seed", 0, "Seeds the pictures and the heads, not the split.")
+SEED = flags.DEFINE_integer("seed", 0, "Seeds the pictures and the head, not the split.")
+FINAL = flags.DEFINE_bool("final", False, "Also train on the validation photos; print no score.")
 
 
 def main(_: list[str]) -> None:
@@ -30,14 +31,13 @@ def main(_: list[str]) -> None:
         raise SystemExit(str(error)) from None
     out = Path(OUT.value)
     out.parent.mkdir(parents=True, exist_ok=True)
-    examples = training_examples(train + validation, SEED.value)
-    first = fit(*examples.of_first(len(train)), STEPS.value, SEED.value + 1)
-    if validation:
-        parses = Parser([first])([photo.picture for photo in validation])
+    close, glances = training_examples(train + validation if FINAL.value else train, SEED.value)
+    save_head(fit(close, glances, STEPS.value, SEED.value), out)
+    if validation and not FINAL.value:
+        parses = Parser(out)([photo.picture for photo in validation])
         scores = intersection_over_union(validation, parses)
         for name, score in [*zip(LABEL_NAMES, scores, strict=True), ("mean", np.nanmean(scores))]:
             print(f"{name:<12}{score:.3f}")
-    save_heads([first, fit(examples.close, examples.glances, STEPS.value, SEED.value)], out)
 
 
 if __name__ == "__main__":

@@ -28,16 +28,8 @@ class Example(NamedTuple):
     classes: np.ndarray  # [patches, cells], or PADDING
 
 
-class Examples(NamedTuple):
-    close: list[Example]
-    glances: list[Example]
-    close_views: np.ndarray  # of each photo
-
-    def of_first(self, photos: int) -> tuple[list[Example], list[Example]]:
-        return self.close[: self.close_views[:photos].sum()], self.glances[: VIEWS * photos]
-
-
-def training_examples(photos: list[Labelled], seed: int) -> Examples:
+def training_examples(photos: list[Labelled], seed: int) -> tuple[list[Example], list[Example]]:
+    """Examples for the close look, and for the glance."""
     rng = np.random.default_rng(seed)
     worn = classes_present(photos)
     rarest = np.where(worn, worn.mean(0), 1).min(1)
@@ -52,7 +44,7 @@ def training_examples(photos: list[Labelled], seed: int) -> Examples:
         for photo in photos
         for view in range(VIEWS)
     )
-    return Examples(encode(crops, CLOSE_LOOK), encode(wholes, GLANCE), views + 1)
+    return encode(crops, CLOSE_LOOK), encode(wholes, GLANCE)
 
 
 def encode(pictures: Iterator[Labelled], budget: int) -> list[Example]:

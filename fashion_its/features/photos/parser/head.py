@@ -84,17 +84,13 @@ def cells_to_map(
     return blocks.transpose(2, 0, 3, 1, 4).reshape(-1, rows * CELLS, columns * CELLS)
 
 
-def save_heads(heads: list[Head], path: Path) -> None:
-    halved = {name: np.array([head[name] for head in heads], np.float16) for name in heads[0]}
+def save_head(head: Head, path: Path) -> None:
+    halved = {name: np.asarray(array, np.float16) for name, array in head.items()}
     save_file(halved, path, metadata={"credit": CREDIT})
 
 
-def load_heads(path: Path) -> list[Head]:
-    stacked = {name: array.astype(np.float32) for name, array in load_file(path).items()}
-    return [
-        {name: jnp.asarray(array[number]) for name, array in stacked.items()}
-        for number in range(len(stacked["input"]))
-    ]
+def load_head(path: Path) -> Head:
+    return {name: jnp.asarray(array.astype(np.float32)) for name, array in load_file(path).items()}
 
 
 def _gather_taps(

@@ -2,6 +2,7 @@
 
 import functools
 from collections.abc import Sequence
+from pathlib import Path
 from typing import NamedTuple
 
 import jax
@@ -50,11 +51,11 @@ class Parse(NamedTuple):
 
 
 class Parser:
-    def __init__(self, committee: list[heads.Head]) -> None:
+    def __init__(self, head_file: Path) -> None:
         dtype = compute_dtype()
         self._network = Network(
             functools.partial(_chances, dtype=dtype),
-            (dinov2.load(), committee),
+            (dinov2.load(), heads.load_head(head_file)),
             cpu_batch_size,
         )
 
@@ -80,7 +81,7 @@ class Parser:
 
 @functools.cache
 def shipped_parser() -> Parser:
-    return Parser(heads.load_heads(HEAD_FILE))
+    return Parser(HEAD_FILE)
 
 
 def cpu_batch_size(patches: dinov2.Patches) -> int:
@@ -88,12 +89,11 @@ def cpu_batch_size(patches: dinov2.Patches) -> int:
 
 
 def _chances(
-    weights: tuple[dinov2.Weights, list[heads.Head]], patches: dinov2.Patches, dtype: jnp.dtype
+    weights: tuple[dinov2.Weights, heads.Head], patches: dinov2.Patches, dtype: jnp.dtype
 ) -> Float[Array, "batch patches classes cells"]:
-    backbone, committee = weights
+    backbone, head = weights
     states = heads.backbone_states(backbone, patches, dtype)
-    logits = [heads.class_logits(h, states, jnp.asarray(patches.grid), dtype) for h in committee]
-    return jax.nn.softmax(jnp.stack(logits), axis=3).mean(axis=0)
+    return jax.nn.softmax(heads.class_logits(head, states, jnp.asarray(patches.grid), dtype), 2)
 
 
 def _locate(picture: Image.Image, chances: Float[np.ndarray, "classes rows columns"]) -> Parse:
