@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 import jax
-from absl import app, flags
+from absl import app, flags, logging
 
 from benchmarks.timing import Row
 from fashion_its.cli.output import text_table
@@ -55,6 +55,7 @@ def sections() -> dict[str, list[Iterable[Row]]]:
 
 
 def main(_: list[str]) -> None:
+    logging.set_verbosity(logging.ERROR)
     enable_compile_cache()
     rates = [
         f"{matrix_rate(name) / 1e9:,.0f} GFLOP/s in {name}" for name in ("float32", "bfloat16")

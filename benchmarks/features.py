@@ -33,7 +33,11 @@ def pretrained(name: str) -> Any:
     sys.modules["transformers.dependency_versions_check"] = mock.Mock()
     from transformers import AutoModel
 
-    return AutoModel.from_pretrained(name, revision=hub.REVISIONS[name], use_kernels=False).eval().to(DEVICE)
+    return (
+        AutoModel.from_pretrained(name, revision=hub.REVISIONS[name], use_kernels=False)
+        .eval()
+        .to(DEVICE)
+    )
 
 
 def checked_race(path: str, ours: Any, peer: Any) -> list[Row]:

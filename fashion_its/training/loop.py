@@ -181,7 +181,9 @@ class _Meter:
         self._last: dict[str, float] = {}
 
     def add(self, log: Log, seconds: float) -> None:
-        self._totals += np.array([log.steps, seconds, log.losses.sum(dtype=float), log.negatives.sum(dtype=float)])
+        self._totals += np.array(
+            [log.steps, seconds, log.losses.sum(dtype=float), log.negatives.sum(dtype=float)]
+        )
 
     def read(self, step: int) -> dict[str, float]:
         (steps, seconds, loss, negatives), self._totals = self._totals.tolist(), np.zeros(4)

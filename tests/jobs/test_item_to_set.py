@@ -144,7 +144,7 @@ def test_a_non_finite_loss_stops_the_run_and_keeps_good_weights(tmp_path):
 
 
 @pytest.mark.parametrize("recipe", ["image=16", "image=0", "image=16,vocabulary=0"])
-def test_the_default_beats_the_untrained_baselines(tmp_path, recipe):
+def test_a_short_default_run_keeps_up_with_the_untrained_baselines(tmp_path, recipe):
     data = f"synthetic:owners=120,posts=14,{recipe}"
     run(
         "train",
