@@ -1,10 +1,12 @@
 """The default metric: each channel's cosines to a set, mixed in a way that depends on the set."""
 
+import functools
 from typing import NamedTuple
 
 import flax.linen as nn
 import jax.numpy as jnp
 import numpy as np
+from jax.scipy.sparse.linalg import cg
 from jaxtyping import Array, Bool, Float
 
 from fashion_its.models.base import History, Metric
@@ -13,21 +15,23 @@ from fashion_its.models.set_metrics import Queries, Scores, Weights
 from fashion_its.runtime.precision import dot
 
 _SPREAD = 5.0  # brings cosines to the size at which the layers below learn well
+_RIDGE, _ITERATIONS, _SMALL_SET = 0.2, 30, 64
 
 
 class ChannelSet(NamedTuple):
     channels: list[Float[Array, "posts _width"]]  # zeros for padding
     mask: Bool[Array, " posts"]
     coherence: Float[Array, " channels"]  # the length of each channel's mean
+    votes: Float[Array, "channels posts"]  # each post's weight in the set's common direction
     context: Float[Array, " context"]  # what the mix knows of the set
 
 
 class ChannelMix(Metric):
     """score = w·c + MLP(c, the query's traits, the set's coherence, size and traits), with w > 0.
 
-    c holds each channel's cosine to the set's mean and to its nearest post. The MLP starts at
-    zero, so training starts from a sum of cosines. It plays the part of the paper's t(S): an
-    owner whose photos agree, and whose captions do not, is judged by photos.
+    c holds each channel's cosine to the set's mean, its nearest post and its common direction.
+    The MLP starts at zero, so training starts from a sum of cosines. It plays the part of the
+    paper's t(S): an owner whose photos agree, and whose captions do not, is judged by photos.
     """
 
     channels: tuple[int, ...] = ()  # widths; what follows them is traits. By default, one channel.
@@ -40,15 +44,17 @@ class ChannelMix(Metric):
             jnp.stack([(masked_mean(c, mask) ** 2).sum() for c in channels]) + 1e-3
         )
         context = [3 * coherence, mask.sum(keepdims=True) ** -0.5, masked_mean(traits, mask)]
-        return ChannelSet(channels, mask, coherence, jnp.concatenate(context))
+        votes = jnp.stack([_votes(c, mask) for c in channels])
+        return ChannelSet(channels, mask, coherence, votes, jnp.concatenate(context))
 
     @nn.compact
     def score(self, profile: ChannelSet, queries: Queries) -> Scores:
         cosines = self._cosines(profile, queries)
         to_mean = cosines.sum(axis=1) / (profile.mask.sum() * profile.coherence[:, None])
         to_nearest = jnp.where(profile.mask[:, None], cosines, EXCLUDED).max(axis=1)
-        evidence = _SPREAD * jnp.concatenate([to_mean, to_nearest])
-        start = np.log(np.repeat([4, 1], len(cosines)) / len(cosines), dtype=np.float32)
+        to_common = (profile.votes[..., None] * cosines).sum(axis=1)
+        evidence = _SPREAD * jnp.concatenate([to_mean, to_nearest, to_common])
+        start = np.log(np.repeat([2, 1, 2], len(cosines)) / len(cosines), dtype=np.float32)
         weights = jnp.exp(self.param("log_weights", lambda _: jnp.asarray(start)))
 
         inputs = [evidence, self._split(queries)[-1].T, profile.context[:, None]]
@@ -64,7 +70,7 @@ class ChannelMix(Metric):
     def explain(self, profile: ChannelSet, queries: Queries) -> Weights:
         """Each post's share of the positive cosines, weighted as the linear term weights them."""
         cosines = self._cosines(profile, queries)
-        weights = jnp.exp(self.get_variable("params", "log_weights")).reshape(2, -1).sum(axis=0)
+        weights = jnp.exp(self.get_variable("params", "log_weights")).reshape(3, -1).sum(axis=0)
         support = nn.relu((weights[:, None, None] * cosines).sum(0)) + 1e-9 * profile.mask[:, None]
         return support / support.sum(axis=0)
 
@@ -74,3 +80,22 @@ class ChannelMix(Metric):
 
     def _split(self, posts: Float[Array, "posts width"]) -> list[Float[Array, "posts _width"]]:
         return jnp.split(posts, np.cumsum(self.channels or posts.shape[1:]), axis=1)
+
+
+def _votes(
+    posts: Float[Array, "posts width"], mask: Bool[Array, " posts"]
+) -> Float[Array, " posts"]:
+    """The blend that is equally close to every post: w = (FFᵀ + λ)⁻¹1, scaled to length about 1.
+
+    Unlike the mean, it gives five near-equal posts one vote between them.
+    """
+    product = functools.partial(dot, dtype=posts.dtype)
+    gram = product("kd,ld->kl", posts, posts) if len(posts) <= _SMALL_SET else None
+
+    def times(w: Array) -> Array:
+        if gram is None:
+            return product("kd,d->k", posts, product("k,kd->d", w, posts)) + _RIDGE * w
+        return (gram * w).sum(axis=1) + _RIDGE * w
+
+    votes, _ = cg(times, mask.astype(posts.dtype), maxiter=_ITERATIONS)
+    return votes / jnp.sqrt(votes.sum() + 1e-9)

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 from fashion_its.models import History, registry
+from fashion_its.models.channel_mix import ChannelMix
 from fashion_its.models.set_metrics import ItemToSet
 from tests.models import literal
 
@@ -101,3 +102,13 @@ def test_eq_10_as_printed_only_shrinks_distances():
         for m in (metric, printed)
     )
     np.testing.assert_allclose(theirs * WIDTH**2, ours, rtol=1e-9)
+
+
+@pytest.mark.parametrize("padding", [0, 100])
+def test_repeated_posts_share_one_vote_in_the_mix(padding):
+    posts = np.pad(np.eye(4, dtype=np.float32)[[0, 0, 0, 1]], ((0, padding), (0, 0)))
+    history = History(posts, np.arange(len(posts)) < 4, np.int32(0))
+    votes = ChannelMix().apply({}, history, method="profile").votes[0]
+    expected = 1 / np.array([3.2, 3.2, 3.2, 1.2])
+    np.testing.assert_allclose(votes[:4], expected / np.sqrt(expected.sum()), rtol=1e-4)
+    assert not votes[4:].any()
