@@ -22,6 +22,8 @@ def main() -> None:
         logger.addHandler(handler)
         logger.setLevel(logging.INFO)
         logger.propagate = False
+        if not sys.stderr.isatty():  # A log file keeps every redraw of a progress bar.
+            os.environ.setdefault("TQDM_MININTERVAL", "10")
         importlib.import_module("fashion_its.cli.commands").run(command)
     except (InputError, RunError, PreemptedError) as error:
         _leave(str(error), error.exit_code)

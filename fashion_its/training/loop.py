@@ -146,7 +146,7 @@ def _run(job: Job, folder: Workdir, state: State, progress: Progress) -> None:
                     progress.best_score = headline(result)
             if figures and logs:
                 logs.write(step, figures | {"seconds": progress.seconds})
-                bar.set_postfix_str(meter.line(progress))
+                bar.set_postfix_str(meter.line(progress), refresh=False)
             if saving:
                 progress.placement = runner.placement
                 hosts.on_first(lambda: _save(folder, state_now, progress, logs))  # noqa: B023
