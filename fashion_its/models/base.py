@@ -89,6 +89,16 @@ class Metric(nn.Module):
         """Each history post's share in each score, if the metric can tell."""
         return None
 
+    def envelope(self, profile: Profile) -> Profile | None:
+        """What `bound` needs of a profile, if the metric has a bound."""
+        return None
+
+    def bound(
+        self, envelope: Profile, queries: Float[Array, "queries width"]
+    ) -> Float[Array, " queries"]:
+        """A cheaper number that is never below the score, so that ranking can skip posts."""
+        raise NotImplementedError
+
     def penalty(self, history: History) -> Float[Array, ""]:
         """Added to the loss for each row of the batch, undivided."""
         return jnp.zeros(())

@@ -44,7 +44,7 @@ class Dense(nn.Module):
 def chained(x: Float[Array, "rows _"], first: Dense, second: Dense) -> Float[Array, "rows width"]:
     """second(first(x)), with the two kernels multiplied first: cheaper if `second` is narrow."""
     offset = second(first(jnp.zeros((1, x.shape[1]))))
-    one, other = (layer.get_variable("params", "kernel0") for layer in (first, second))
+    one, other = (layer.variables["params"]["kernel0"] for layer in (first, second))
     return matmul(x, matmul(one, other, first.dtype), first.dtype) + offset
 
 

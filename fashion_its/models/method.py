@@ -47,16 +47,20 @@ class Method:
         return self.each("profile", variables, histories)
 
     def scores(
-        self, variables: Variables, profiles: Profile, queries: Float[Array, "queries width"]
+        self,
+        variables: Variables,
+        profiles: Profile,
+        queries: Float[Array, "queries width"],
+        name: str = "score",
     ) -> Float[Array, "owners queries"]:
         """Every profile against the same queries: vmap makes this one matrix product."""
-        return jax.vmap(self._bound("score", variables), (0, None))(profiles, queries)
+        return jax.vmap(self._applied(name, variables), (0, None))(profiles, queries)
 
     def each(self, name: str, variables: Variables, *arguments: Any) -> Any:
         """Calls one of the metric's functions for each owner, with that owner's arguments."""
-        return jax.vmap(self._bound(name, variables))(*arguments)
+        return jax.vmap(self._applied(name, variables))(*arguments)
 
-    def _bound(self, name: str, variables: Variables) -> Any:
+    def _applied(self, name: str, variables: Variables) -> Any:
         return functools.partial(self.metric.apply, _part(variables, "metric"), method=name)
 
 

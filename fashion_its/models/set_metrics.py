@@ -15,11 +15,22 @@ Queries = Float[Array, "queries width"]
 Scores = Float[Array, " queries"]
 Weights = Float[Array, "posts queries"]
 
+_MOST_BOUNDED_POSTS = 32  # The flat through more posts comes close to every query.
+_SLACK = 1 - 1e-4  # covers a bound's rounding
+
 
 class WeightedSet(NamedTuple):
     posts: Float[Array, "posts width"]  # centred; zeros for padding
     logits: Float[Array, " posts"]  # v, or EXCLUDED for padding
     scale: Float[Array, " width"] | None  # s = t(S)²
+
+
+class Flat(NamedTuple):
+    """The flat through a set's posts, as directions to multiply queries by."""
+
+    rows: Float[Array, "posts width"]  # t ⊙ its point nearest the centre, then t ⊙ each axis
+    offset: Float[Array, ""]  # that point's squared length
+    scale: Float[Array, " width"]
 
 
 class ItemToSet(Metric):
@@ -92,6 +103,27 @@ class ItemToSet(Metric):
         """Eq. 11 as written."""
         blend = dot("kq,kd->qd", self.explain(profile, queries), profile.posts, self.dtype)
         return -_distance(blend, self.centred(queries), profile.scale)
+
+    def envelope(self, profile: WeightedSet) -> Flat | None:
+        posts, logits, scale = profile
+        if not self.neighbour or len(posts) > _MOST_BOUNDED_POSTS:
+            return None
+        scale = jnp.ones(posts.shape[1]) if scale is None else scale
+        t = jnp.sqrt(scale)
+        order = jnp.argsort(logits == EXCLUDED)  # real posts first
+        posts, real = t * posts[order], logits[order, None] != EXCLUDED
+        anchor = posts[0]
+        axes = jnp.linalg.qr(jnp.where(real, posts - anchor, 0)[1:].T)[0].T
+        point = anchor - ((axes * anchor).sum(axis=1, keepdims=True) * axes).sum(axis=0)
+        return Flat(t * jnp.vstack([point, axes]), (point**2).sum(), scale)
+
+    def bound(self, envelope: Flat, queries: Queries) -> Scores:
+        """Σ αᵢfᵢ lies in the flat, so it is no nearer than the flat is. It is half the work."""
+        queries = self.centred(queries)
+        products = dot("kd,qd->kq", envelope.rows, queries, self.dtype)
+        square = dot("d,qd->q", envelope.scale, queries * queries, self.dtype)
+        along = sum(row * row for row in products[1:])
+        return along + 2 * products[0] - _SLACK * (square + envelope.offset)
 
 
 class Nearest(Metric):

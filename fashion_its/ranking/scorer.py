@@ -154,27 +154,35 @@ def call(method: Method, name: str, variables: Variables, *arguments: Any) -> An
     return method.each(name, variables, *arguments)
 
 
-def fold_tiles(
-    fold: Callable[[Any, Float[Array, "owners tile"], Int[Array, ""], Int[Array, ""]], Any],
-    state: Any,
-    score: Callable[[Float[Array, "tile width"]], Float[Array, "owners tile"]],
-    shard: Float[Array, "posts width"],
-    tile: int,
-) -> Any:
-    """Calls fold(state, scores, start, fresh) on each tile of one device's candidates.
+class Tile(NamedTuple):
+    """Some consecutive rows of one device's candidates. Reading them late spares a copy."""
 
-    The last tile is moved back to fit, so only its posts from row `fresh` on are new.
-    """
-    tile = min(tile, len(shard))
+    shard: Float[Array, "posts width"]
+    start: Int[Array, ""]
+    size: int
+    fresh: Int[Array, ""]  # The last tile is moved back to fit; its rows are new from here on.
+
+    def read(self, count: int | None = None) -> Float[Array, "count width"]:
+        return _floats(jax.lax.dynamic_slice_in_dim(self.shard, self.start, count or self.size))
+
+    def pick(self, places: Int[Array, "*places"]) -> Float[Array, "*places width"]:
+        return _floats(self.shard[self.start + places])
+
+
+def _floats(rows: Array) -> Array:
+    return jax.lax.bitcast_convert_type(rows, jnp.bfloat16) if rows.dtype == jnp.uint16 else rows
+
+
+def fold_tiles(
+    fold: Callable[[Any, Tile], Any], state: Any, shard: Float[Array, "posts width"], size: int
+) -> Any:
+    size = min(size, len(shard))
 
     def body(number: Array, state: Any) -> Any:
-        start = jnp.minimum(number * tile, len(shard) - tile)
-        queries = jax.lax.dynamic_slice_in_dim(shard, start, tile)
-        if queries.dtype == jnp.uint16:
-            queries = jax.lax.bitcast_convert_type(queries, jnp.bfloat16)
-        return fold(state, score(queries), start, number * tile)
+        start = jnp.minimum(number * size, len(shard) - size)
+        return fold(state, Tile(shard, start, size, number * size))
 
-    return jax.lax.fori_loop(0, ceil_div(len(shard), tile), body, state)
+    return jax.lax.fori_loop(0, ceil_div(len(shard), size), body, state)
 
 
 @functools.partial(jax.jit, static_argnums=(0, 1))
@@ -187,15 +195,15 @@ def _encode(method: Method, mesh: Mesh, variables: Variables, batch: Batch) -> A
 
 @functools.partial(jax.jit, static_argnums=(0, 1, 2))
 def _all_scores(
-    method: Method, mesh: Mesh, tile: int, variables: Variables, profiles: Profile, shards: Array
+    method: Method, mesh: Mesh, size: int, variables: Variables, profiles: Profile, shards: Array
 ) -> Float[Array, "owners padded"]:
     def on_device(variables: Variables, profiles: Profile, shard: Array) -> Array:
-        def keep(table: Array, scores: Array, start: Array, fresh: Array) -> Array:
-            return jax.lax.dynamic_update_slice_in_dim(table, scores, start, axis=1)
+        def keep(table: Array, tile: Tile) -> Array:
+            scores = method.scores(variables, profiles, tile.read())
+            return jax.lax.dynamic_update_slice_in_dim(table, scores, tile.start, axis=1)
 
         table = jnp.zeros((len(jax.tree.leaves(profiles)[0]), len(shard)))
-        score = functools.partial(method.scores, variables, profiles)
-        table = fold_tiles(keep, table, score, shard, tile)
+        table = fold_tiles(keep, table, shard, size)
         return jax.lax.all_gather(table, AXIS, axis=1, tiled=True)
 
     return meshes.spread(on_device, mesh, (WHOLE, WHOLE, SPLIT), WHOLE)(variables, profiles, shards)

@@ -1,20 +1,16 @@
 """Each owner's best posts, exactly: a fast scan for a shortlist, then the literal score on that."""
 
-import functools
 from typing import NamedTuple
 
 import jax
-import jax.numpy as jnp
 import numpy as np
-from jax.sharding import Mesh
-from jaxtyping import Array, Float, Int
+from jaxtyping import Float, Int
 
 from fashion_its.features.arrays import Ragged, Rows
 from fashion_its.models.base import Profile
-from fashion_its.models.method import Method, Variables
-from fashion_its.ranking.scorer import Candidates, Scorer, Sets, call, fold_tiles, require_finite
+from fashion_its.ranking.scorer import Candidates, Scorer, Sets, call, require_finite
+from fashion_its.ranking.shortlist import shortlist
 from fashion_its.runtime import mesh as meshes
-from fashion_its.runtime.mesh import AXIS, SPLIT, WHOLE
 from fashion_its.runtime.shapes import bucket, pad_rows
 
 _SPARE = 7  # shortlisted beyond those wanted, before rounding up
@@ -65,7 +61,7 @@ def _best(
     length = bucket(top + _SPARE)
     while True:
         plan = (scorer.method, scorer.mesh, scorer.tiling.queries, length)
-        fast, rows, worst = jax.device_get(_shortlist(*plan, *operands, candidates.shards))
+        fast, rows, worst = jax.device_get(shortlist(*plan, *operands, candidates.shards))
         require_finite(worst)
         listed = fast > -np.inf
         parts = [
@@ -94,48 +90,3 @@ def _call_on_rows(
     queries = candidates.posts[np.clip(rows, 0, len(candidates.posts) - 1)]
     queries = meshes.replicate(scorer.mesh, queries)
     return jax.device_get(call(scorer.method, name, scorer.variables, profiles, queries))
-
-
-@functools.partial(jax.jit, static_argnums=(0, 1, 2, 3))
-def _shortlist(
-    method: Method,
-    mesh: Mesh,
-    tile: int,
-    length: int,
-    variables: Variables,
-    profiles: Profile,
-    bans: Int[Array, "batch bans"],
-    size: Int[Array, ""],
-    shards: Float[Array, "padded width"],
-) -> tuple[Float[Array, "batch length"], Int[Array, "batch length"], Float[Array, ""]]:
-    """The highest fast scores with their rows, and a sum that is NaN if any score was."""
-
-    def merged(scores: Array, rows: Array) -> tuple[Array, Array]:
-        scores, places = jax.lax.top_k(scores, length)
-        return scores, jnp.take_along_axis(rows, places, axis=1)
-
-    def on_device(
-        variables: Variables, profiles: Profile, bans: Array, size: Array, shard: Array
-    ) -> tuple[Array, Array, Array]:
-        first = jax.lax.axis_index(AXIS) * len(shard)
-
-        def keep(state: tuple[Array, ...], scores: Array, start: Array, fresh: Array) -> tuple:
-            best, best_rows, poison = state
-            rows = first + start + jnp.arange(scores.shape[1])
-            open_rows = (rows >= first + fresh) & (rows < size)
-            poison += jnp.where(open_rows, scores * 0, 0).sum()
-            scores = jnp.where(open_rows, scores, -jnp.inf)
-            places = jnp.where(bans >= rows[0], bans - rows[0], len(rows))
-            scores = scores.at[jnp.arange(len(bans))[:, None], places].set(-jnp.inf, mode="drop")
-            rows = jnp.broadcast_to(rows, scores.shape)
-            return *merged(jnp.hstack([best, scores]), jnp.hstack([best_rows, rows])), poison
-
-        shape = (len(bans), length)
-        empty = (jnp.full(shape, -jnp.inf), jnp.zeros(shape, jnp.int32), jnp.zeros(()))
-        score = functools.partial(method.scores, variables, profiles)
-        best, rows, poison = fold_tiles(keep, empty, score, shard, tile)
-        everyones = jax.lax.all_gather((best, rows), AXIS, axis=1, tiled=True)
-        return *merged(*everyones), jax.lax.psum(poison, AXIS)
-
-    layout = (WHOLE, WHOLE, WHOLE, WHOLE, SPLIT)
-    return meshes.spread(on_device, mesh, layout, WHOLE)(variables, profiles, bans, size, shards)

@@ -60,6 +60,15 @@ def check_metric(metric: Metric, width: int = _WIDTH) -> list[str]:
         leaves = jax.tree.leaves([slopes(params, *case, among_queries) for case in cases])
         return all(np.isfinite(leaf).all() for leaf in leaves)
 
+    def bounded() -> bool:
+        def bound(metric: Metric) -> Any:
+            padded = jnp.vstack([posts, 30 * junk])
+            history = History(padded, jnp.arange(len(padded)) < _SET_SIZE, jnp.int32(0))
+            envelope = metric.envelope(metric.profile(history))
+            return np.inf if envelope is None else metric.bound(envelope, jnp.asarray(queries))
+
+        return bool(np.all(metric.apply({"params": params}, method=bound) >= expected))
+
     def sharding() -> bool:
         scorer = Scorer(
             Method(Encoder(), metric), {"params": {"metric": params}}, mesh, Tiling(16, 64, 16)
@@ -81,6 +90,7 @@ def check_metric(metric: Metric, width: int = _WIDTH) -> list[str]:
         "exact_score: agrees with score": lambda: same(
             score(params, posts, real, queries, "exact_score")
         ),
+        "bound: never below the score": bounded,
         f"sharding: the same in a batch, in tiles, on {_DEVICES} devices": sharding,
     }
     failed = []

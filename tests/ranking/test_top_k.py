@@ -18,13 +18,13 @@ def ragged(lists):
     return Ragged.from_lengths(np.array([len(x) for x in lists]), np.concatenate([[], *lists]))
 
 
-def rank(histories, catalogue, top, banned=None, devices=1):
+def rank(histories, catalogue, top, banned=None, devices=1, tile=256):
     """Our ranking, and each history's literal float64 distances."""
     metric = registry.build("model.metric", "full", {"hidden": 8}, {})
     example = History(np.ones((2, WIDTH), np.float32), np.ones(2, bool), np.int32(0))
     params = metric.init(jax.random.key(0), example, method="profile")["params"]
     method, variables = Method(Encoder(), metric), {"params": {"metric": params}}
-    scorer = Scorer(method, variables, device_mesh(devices), Tiling(16, 16, 256))
+    scorer = Scorer(method, variables, device_mesh(devices), Tiling(16, 16, tile))
     members = np.split(np.arange(sum(map(len, histories))), np.cumsum([*map(len, histories)])[:-1])
     sets = Sets(np.vstack(histories), ragged(members), np.zeros(len(histories), int))
     found = top_k(
@@ -53,6 +53,22 @@ def test_the_ranking_is_the_literal_one_less_the_banned_posts(devices):
         distances[owner, rows] = np.inf
     np.testing.assert_array_equal(found.posts, np.argsort(distances, kind="stable")[:, :9])
     np.testing.assert_allclose(-found.scores, np.sort(distances)[:, :9], rtol=1e-4, atol=1e-6)
+
+
+@pytest.mark.parametrize("devices", [1, 2])
+def test_posts_that_the_bound_skips_change_no_ranking(devices):
+    # Far posts, which the bound rules out, with near ones all through the catalogue.
+    catalogue, *histories = normal(4, 4133, 1, 3, 4)
+    catalogue[np.arange(len(catalogue)) % 29 > 0] *= 4
+    catalogue[[4000, 4001, 4132]] = histories[1] + np.float32([[0.1], [0.2], [0.3]])
+    banned = [[], [4001], list(range(0, 4133, 58))]
+    found, distances = rank(histories, catalogue, 9, banned, devices, tile=64)
+    for owner, rows in enumerate(banned):
+        distances[owner, rows] = np.inf
+    np.testing.assert_array_equal(found.posts, np.argsort(distances, kind="stable")[:, :9])
+    catalogue[4100, 2] = np.nan
+    with pytest.raises(DivergedError, match="NaN"):
+        rank(histories, catalogue, 9, banned, devices, tile=64)
 
 
 def test_a_tight_set_far_from_the_centre_is_ranked_exactly():
