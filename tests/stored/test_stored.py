@@ -1,0 +1,51 @@
+"""What a release stored opens, whole, in every later one."""
+
+import hashlib
+import json
+import shutil
+from pathlib import Path
+
+import numpy as np
+import polars as pl
+import pytest
+
+from fashion_its import InputError
+from fashion_its.features import marks
+from fashion_its.training.logs import read_log
+from tests.program import run, run_json
+from tests.stored.make import RECIPES
+
+
+@pytest.fixture(params=sorted(Path(__file__).parent.glob("v*.zip")), ids=lambda path: path.stem)
+def home(request, tmp_path):
+    shutil.unpack_archive(request.param, tmp_path)
+    return tmp_path
+
+
+@pytest.mark.parametrize("name", RECIPES)
+def test_a_stored_workdir_serves_the_same_posts_and_resumes(home, name):
+    expected = json.loads((home / f"{name}.json").read_text())
+    found = run_json("recommend", workdir=home / name, history=home / "data", top=2)
+    assert [row["score"] for row in found] == pytest.approx(
+        [row["score"] for row in expected], rel=0.03
+    )
+    assert (
+        np.mean([a["post_id"] == b["post_id"] for a, b in zip(found, expected, strict=True)]) > 0.8
+    )
+    run("train", RECIPES[name], {"config.train.steps": 6}, data=home / "data", workdir=home / name)
+    assert [row["step"] for row in read_log(home / name)] == [4, 6]
+
+
+def test_a_newer_format_is_refused(home):
+    path = home / "pcd" / "run.json"
+    path.write_text(json.dumps(json.loads(path.read_text()) | {"format_version": 999}))
+    with pytest.raises(InputError, match="format version 999.*upgrade"):
+        run("evaluate", workdir=home / "pcd")
+
+
+def test_marks_have_not_moved():
+    """A stored whitening is worthless if a caption's marks land in other places."""
+    table = pl.DataFrame({"title": ["Red coat, 2024!! 🦩 ζέβρα"], "hashtags": [["ootd", "冬"]]})
+    ((_, grams),) = marks.marks(table)
+    sketch = marks.sketch(grams, 1).astype("<i4")
+    assert hashlib.sha256(sketch.tobytes()).hexdigest()[:16] == "d100848b86844338"
