@@ -1,6 +1,10 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
+# Compiling only the modules that are imported, once, saves minutes of installing.
+unexport PYTHONDONTWRITEBYTECODE
+INSTALL := $(BIN)/python -m pip install --quiet --no-compile --constraint=requirements.lock
+
 .PHONY: demo test lock
 
 demo: .venv/.installed
@@ -21,11 +25,11 @@ lock:
 		--strip-extras --output-file=requirements.lock
 
 .venv/.installed: setup.py requirements.lock | $(BIN)/python
-	$(BIN)/python -m pip install --quiet --constraint=requirements.lock --editable .
+	$(INSTALL) --editable .
 	touch $@
 
 .venv/.installed-dev: setup.py requirements.lock | $(BIN)/python
-	$(BIN)/python -m pip install --quiet --constraint=requirements.lock --editable '.[dev]'
+	$(INSTALL) --editable '.[dev]'
 	touch $@ .venv/.installed
 
 $(BIN)/python:

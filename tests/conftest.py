@@ -3,6 +3,7 @@ import tempfile
 
 # Before JAX is imported. Subprocesses inherit the cache, and set their own device count.
 os.environ["JAX_NUM_CPU_DEVICES"] = "8"
+os.environ.setdefault("JAX_DISABLE_MOST_OPTIMIZATIONS", "1")  # Compiling is most of the time.
 _cache = tempfile.TemporaryDirectory(prefix="fashion-its-tests-")
 os.environ["FASHION_ITS_CACHE"] = _cache.name
 

@@ -96,7 +96,7 @@ def _text(
 ) -> pl.Series:
     """A list of words for each post."""
     posts, size = themes.shape[1], max(recipe.vocabulary, 1)
-    lengths = np.minimum(rng.poisson(mean, posts), most if recipe.vocabulary else 0)
+    lengths = np.minimum(rng.poisson(np.full(posts, mean)), most if recipe.vocabulary else 0)
     lengths *= rng.random(posts) >= recipe.missing
     post = np.repeat(np.arange(posts), lengths)
     zipf = 1 / np.arange(1, size + 1)

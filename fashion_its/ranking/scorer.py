@@ -115,7 +115,7 @@ class Scorer:
             batch = min(bucket(len(chosen)), max(self.tiling.history // max(size, 4), 1))
             for start in range(0, len(chosen), batch):
                 which = chosen[start : start + batch]
-                padded = pad_rows(which, batch, which[-1])
+                padded = pad_rows(which, batch, int(which[-1]))
                 histories = meshes.replicate(self.mesh, _histories(sets, padded, size))
                 yield which, call(self.method, "profile", self.variables, histories)
 

@@ -72,7 +72,10 @@ def build_store(features: PostFeatures, mesh: Mesh, with_dense: bool = True) -> 
                 name: pad_rows(rows[start:stop].view(np.uint16), size)
                 for name, rows in dense.items()
             },
-            {field: word_lists(lists, start, stop) for field, lists in features.words.items()},
+            {
+                field: word_lists(lists, int(start), int(stop))
+                for field, lists in features.words.items()
+            },
         )
 
     table = features.word_table

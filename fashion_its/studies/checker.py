@@ -77,7 +77,7 @@ def check_metric(metric: Metric, width: int = _WIDTH) -> list[str]:
         ((_, scores),) = scorer.scores(Sets(posts, members, np.zeros(2, int)), queries)
         return same(scores[0])
 
-    checks: dict[str, Callable[[], bool]] = {
+    checks: dict[str, Callable[[], bool | np.bool_]] = {
         "scores: one finite number a query": lambda: np.isfinite(expected).all() and same(expected),
         "padding: posts outside history.mask change nothing": padding,
         "order: the set's order changes nothing": lambda: same(
