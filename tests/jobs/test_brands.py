@@ -80,4 +80,4 @@ def test_the_associations_page_shows_every_evaluated_brand(home):
 @pytest.mark.parametrize("name", ["mix", "posterior", "cdl", "npr"])
 def test_metrics_pass_the_checker(name):
     offered = {"owners": 3, "width": 32, "channels": (16, 13)}
-    assert len(check_metric(registry.build("model.metric", name, {}, offered))) == 7
+    assert len(check_metric(registry.build("model.metric", name, {}, offered))) == 8

@@ -23,7 +23,7 @@ def test_the_doc_page_runs(tmp_path, monkeypatch):
     for line in script.replace("steps=100", "steps=5").splitlines():
         command = flags.parse(shlex.split(line)[1:])
         printed[command.name] = getattr(commands, command.name)(command.flags, command.overrides)
-    assert printed["check"].count("ok") == 7
+    assert printed["check"].count("ok  ") == 8
     assert len(printed["recommend"].splitlines()) == 7
     assert (weights(tmp_path / "runs/soft")["params/metric/scale"] != 1).any()
     assert weights(tmp_path / "runs/hinge")["params/metric/output"].any()

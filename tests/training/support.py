@@ -3,6 +3,7 @@
 import functools
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 
 from fashion_its.runtime.mesh import WHOLE, device_mesh, replicate, spread
@@ -34,12 +35,15 @@ def one_draw(job, step=3):
 
 def loss_on(devices, job, variables, draw):
     mesh, placement = device_mesh(devices), job.placement(devices)
-    function = functools.partial(loss_and_gradient, job.loss(placement))
-    run = jax.jit(spread(function, mesh, (WHOLE, STORE_LAYOUT, WHOLE, WHOLE, WHOLE), WHOLE))
-    variables, index, draw = replicate(mesh, (variables, job.index, draw))
-    value, gradient, report = run(
-        variables, build_store(job.training_inputs, mesh), index, draw, {}
-    )
+
+    # The draw's empty arrays are made inside: as operands they crash JAX 0.11's partitioner.
+    def function(variables, store, index):
+        drawn = jax.tree.map(lambda x: jnp.asarray(x) if x.size else jnp.zeros(x.shape, int), draw)
+        return loss_and_gradient(job.loss(placement), variables, store, index, drawn, {})
+
+    run = jax.jit(spread(function, mesh, (WHOLE, STORE_LAYOUT, WHOLE), WHOLE))
+    variables, index = replicate(mesh, (variables, job.index))
+    value, gradient, report = run(variables, build_store(job.training_inputs, mesh), index)
     assert placement.fits(report.needed)
     return jax.device_get((value, gradient, report.negatives))
 
