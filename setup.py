@@ -10,7 +10,7 @@ setup(
     long_description_content_type="text/markdown",
     python_requires=">=3.11",
     packages=find_packages(include=["fashion_its*"]),
-    package_data={"": ["*.safetensors", "*.html", "*.md", "py.typed"]},
+    package_data={"": ["*.safetensors", "templates/*.html", "py.typed"]},
     entry_points={"console_scripts": ["fashion-its = fashion_its.cli:main"]},
     install_requires=[
         "absl-py>=2.1",
@@ -55,6 +55,7 @@ setup(
             "pytest-xdist",
             "ruff",
             "scikit-learn",
+            "setuptools",
             "xlsxwriter",
         ],
         "bench": ["torch"],
