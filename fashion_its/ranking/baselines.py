@@ -3,6 +3,8 @@
 They are computed exactly, with sparse products on the host, and judged by the same protocols.
 """
 
+import dataclasses
+import logging
 from collections.abc import Callable, Iterator
 
 import numpy as np
@@ -11,16 +13,19 @@ import scipy.sparse
 from jaxtyping import Float
 
 from fashion_its.features import ngrams
-from fashion_its.features.arrays import PostFeatures, Rows, caption
+from fashion_its.features.arrays import PostFeatures, Ragged, Rows, caption
 from fashion_its.features.words import split_words
 from fashion_its.models.photo_encoders import thinned
 from fashion_its.ranking.protocols import Trials
+
+_log = logging.getLogger(__name__)
 
 # The cosines of some posts to the pool.
 Cosines = Callable[[Rows], Float[np.ndarray, "rows pool"]]
 _FITTED_POSTS = 100_000
 _TEXTS_AT_ONCE = 10_000
 _CELLS_AT_ONCE = 1 << 24
+_MOST_PAIRS, _LEAST_HISTORY = 10**9, 100
 SUM = "their sum"
 
 
@@ -28,7 +33,7 @@ def run_baselines(
     trials: Trials, features: PostFeatures, training_posts: pl.DataFrame
 ) -> dict[str, pl.DataFrame]:
     """Each baseline's measures by owner. Document frequencies come from `training_posts`."""
-    pool = trials.pool["at"].to_numpy()
+    trials, pool = _affordable(trials), trials.pool["at"].to_numpy()
     texts = features.table.select(caption()).to_series()
     sources: dict[str, Cosines] = {}
     if (texts != "").any():
@@ -55,6 +60,18 @@ def run_baselines(
         for name, block in scores.items():
             results.setdefault(name, []).append(trials.run([(which, block)]))
     return {name: pl.concat(parts).sort("owner") for name, parts in results.items()}
+
+
+def _affordable(trials: Trials) -> Trials:
+    """Every history post meets the whole pool, which for a million of them would take hours."""
+    most = max(_MOST_PAIRS // (len(trials.owners) * len(trials.pool)), _LEAST_HISTORY)
+    offsets, ids = trials.sets
+    sizes = np.diff(offsets)
+    if sizes.max() <= most:
+        return trials
+    _log.warning("The baselines read only the latest %d posts of each history.", most)
+    latest = np.repeat(offsets[1:], sizes) - np.arange(len(ids)) <= most
+    return dataclasses.replace(trials, sets=Ragged.from_lengths(sizes.clip(0, most), ids[latest]))
 
 
 def _owner_batches(trials: Trials) -> Iterator[Rows]:
