@@ -8,11 +8,14 @@ import functools
 from collections.abc import Iterator
 from pathlib import Path
 
+import polars as pl
+
 from benchmarks.peers import item_to_set, pcd
 from benchmarks.steps import make_job, peer_seconds
 from benchmarks.timing import Row, compared
 from fashion_its.ranking.protocols import headline
 from fashion_its.training import loop, recipe
+from fashion_its.training.job import Job
 from fashion_its.training.logs import read_log
 
 
@@ -27,7 +30,11 @@ def curve(data: str, preset: str, workdir: Path) -> list[tuple[float, int, float
 
 
 def time_to_quality(data: str, workdir: Path) -> Iterator[Row]:
-    own = make_job(data, "paper", {"train.negative_source": "per_owner", "train.set_size": 10})
+    config = recipe.config_for(data, "paper", {"train.negative_source": "per_owner"})
+    features = recipe.load_features(data, config)
+    # The peer pads no set, so it is timed on the owners that fill one.
+    long = features.table.select(pl.len().over("owner") > 2 * config.train.set_size).to_series()
+    own = Job(config, features.take(long.arg_true().to_numpy()))
     literal = peer_seconds(own, functools.partial(item_to_set.Trainer, tuned=False), 1)
     check = make_job(data, "pcd", {"model.options.dropout": 0})
     tuned = peer_seconds(check, functools.partial(pcd.Trainer, tuned=True), 3)
