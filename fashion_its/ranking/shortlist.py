@@ -37,6 +37,11 @@ class Shortlist(NamedTuple):
         return (bounds > self.scores[:, -1:]).sum(axis=1).max()
 
 
+def _any_passing(state: tuple[Shortlist, TileScores]) -> Array:
+    best, bounds = state
+    return best.passing(bounds) > 0
+
+
 @functools.partial(jax.jit, static_argnums=(0, 1, 2, 3))
 def shortlist(
     method: Method,
@@ -80,9 +85,8 @@ def shortlist(
 
             def score_passing() -> Shortlist:
                 state = allowed(method.scores(variables, envelopes, tile.read(), "bound"))
-                return jax.lax.while_loop(lambda s: s[0].passing(s[1]) > 0, score_likeliest, state)[
-                    0
-                ]
+                best, _ = jax.lax.while_loop(_any_passing, score_likeliest, state)
+                return best
 
             if envelopes is None:
                 return score_all()
