@@ -14,6 +14,7 @@ from fashion_its.features.photos.labels import BODY, CLASS_NAMES, GARMENTS, LABE
 from fashion_its.features.photos.parser import HEAD_FILE
 from fashion_its.features.photos.parser.people import best_person
 from fashion_its.features.photos.regions import Canvas, region_means
+from tests.features.drawn import ON_SHIRT, ON_TROUSERS, ON_WALL, person, unsign
 from tests.program import run
 
 
@@ -130,16 +131,23 @@ def test_extraction_resumes_notices_changes_and_lists_what_it_cannot_read(
     assert np.abs(found.values[1] - changed[1]).max() > 0.1
 
 
-def test_garments_from_label_maps_greyscale_outfits_and_products(tmp_path, monkeypatch, dinov2):
-    monkeypatch.setattr(vgg, "load", random_vgg)
+@pytest.fixture(scope="module")
+def untrained_vgg():
     garments._network.cache_clear()
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(vgg, "load", random_vgg)
+        yield
+    garments._network.cache_clear()
+
+
+def test_garments_from_label_maps_greyscale_outfits_and_products(tmp_path, untrained_vgg, dinov2):
     product = Image.new("RGB", (160, 160), "white")
     ImageDraw.Draw(product).ellipse((50, 50, 110, 110), "black")
     (tmp_path / "maps").mkdir()
     for name, image in {"a": picture(), "grey": picture().convert("L"), "bag": product}.items():
         image.save(tmp_path / f"{name}.png")
     lip = np.zeros((180, 120), np.uint8)
-    lip[20:90, 30:90], lip[90:160, 30:90] = 5, 9
+    lip[20:30, 50:70], lip[30:90, 30:90], lip[90:160, 30:90] = 13, 5, 9
     for name in ("a", "grey"):
         Image.fromarray(lip).save(tmp_path / "maps" / f"{name}.png")
     paths = [str(tmp_path / f"{name}.png") for name in ("a", "grey", "bag")]
@@ -159,13 +167,40 @@ def test_garments_from_label_maps_greyscale_outfits_and_products(tmp_path, monke
         assert line in summary
 
 
-def test_parse_writes_a_map_of_each_photos_size(tmp_path, dinov2):
+def test_parse_labels_a_person_and_its_maps_give_the_parsers_features(
+    tmp_path, untrained_vgg, dinov2
+):
     (tmp_path / "in").mkdir()
-    sideways(picture(), tmp_path / "in" / "one.png")
-    run("parse", photos=tmp_path / "in", out=tmp_path / "out")
-    labels = Image.open(tmp_path / "out" / "one.png")
-    assert labels.size == (120, 180)
-    assert np.asarray(labels).max() < 12
-    assert (tmp_path / "out" / "label_names.txt").read_text().split() == list(LABEL_NAMES)
-    assert (tmp_path / "out" / "overlays" / "one.jpg").exists()
+    photo, out = tmp_path / "in" / "one.png", tmp_path / "out"
+    sideways(person(), photo)
+    run("parse", photos=photo.parent, out=out)
+    labels, names = np.asarray(Image.open(out / "one.png")), (out / "label_names.txt").read_text()
+    assert labels.shape == (260, 200)
+    assert names.split() == list(LABEL_NAMES)
+    points = (ON_SHIRT, ON_TROUSERS, ON_WALL)
+    assert [LABEL_NAMES[labels[point]] for point in points] == ["upper", "pants", "background"]
+    overlay = np.asarray(Image.open(out / "overlays" / "one.jpg"), int)
+    assert overlay[ON_TROUSERS].argmax() == 1  # The blue jeans are tinted green.
+    assert np.abs(overlay[ON_WALL] - np.asarray(person())[ON_WALL]).max() < 20
     assert HEAD_FILE.stat().st_size < 5e6
+
+    def shirt_and_trousers(**maps):
+        return photo_features([str(photo)], "garments", **maps).values[0].reshape(11, -1)[[0, 4]]
+
+    own = shirt_and_trousers()
+    assert np.linalg.norm(shirt_and_trousers(label_maps=str(out)) - own) < 0.03 * np.linalg.norm(
+        own
+    )
+    unsign(out)
+    before = shirt_and_trousers(label_maps=str(out))
+    assert np.linalg.norm(before - own) < 0.05 * np.linalg.norm(own)
+    swapped = names.replace("upper", "*").replace("pants", "upper").replace("*", "pants")
+    (out / "label_names.txt").write_text(swapped)  # The cached features no longer hold.
+    np.testing.assert_allclose(shirt_and_trousers(label_maps=str(out)), before[::-1], atol=1e-3)
+
+
+def test_a_map_has_its_photos_full_size(tmp_path, quick_parser):
+    (tmp_path / "in").mkdir()
+    picture(size=(100, 1500)).save(tmp_path / "in" / "tall.jpg")
+    run("parse", photos=tmp_path / "in", out=tmp_path / "out")
+    assert Image.open(tmp_path / "out" / "tall.png").size == (100, 1500)

@@ -28,7 +28,7 @@ logger = logging.getLogger(__name__)
 # Each kind is a module here, with `load` for one photo and `describe` for many.
 WIDTHS = {"whole": 2 * 384, "garments": len(GARMENTS) * (64 + 128)}
 # Raise a kind's number with any change to the code that alters its features.
-RECIPES = {"whole": 1, "garments": 1}
+RECIPES = {"whole": 1, "garments": 2}
 CHUNK_PHOTOS = 192
 
 
@@ -75,7 +75,7 @@ def photo_features(
     folder.mkdir(parents=True, exist_ok=True)
     maps = None
     if label_maps and kind == "garments":
-        maps = LabelMaps(Path(label_maps).expanduser(), label_scheme)
+        maps = LabelMaps(Path(label_maps).expanduser(), label_scheme, paths)
     key_of = _keys(paths, maps)
     keys = np.array([key_of[path] for path in paths], np.uint64)
     problems: dict[str, str] = {}
@@ -120,7 +120,7 @@ def _keys(paths: Sequence[str], maps: LabelMaps | None) -> dict[str, int]:
     for path in dict.fromkeys(paths):
         state = _file_state(path)
         if maps and (found := maps.find(path)):
-            state += (maps.scheme, *_file_state(found))
+            state += (*found.numbering, *_file_state(found.path))
         elif maps:
             unlabelled += 1
         keys[path] = int(fingerprint(state)[:16], 16) or 1

@@ -1,0 +1,9 @@
+import pytest
+
+from fashion_its.features.photos.parser import parsing
+from tests.features.drawn import parse_by_brightness
+
+
+@pytest.fixture
+def quick_parser(monkeypatch):
+    monkeypatch.setattr(parsing, "shipped_parser", lambda: parse_by_brightness)
