@@ -6,21 +6,33 @@ from fashion_its.errors import DivergedError
 from fashion_its.features.arrays import Ragged
 from fashion_its.models import Encoder, History, registry
 from fashion_its.models.method import Method
+from fashion_its.models.set_metrics import ItemToSet
 from fashion_its.ranking.scorer import Scorer, Sets, Tiling
 from fashion_its.ranking.top_k import top_k
 from fashion_its.runtime.mesh import device_mesh
 from tests.models import literal
 
 WIDTH = 12
+SCORED = []  # by `Counting`
 
 
 def ragged(lists):
     return Ragged.from_lengths(np.array([len(x) for x in lists]), np.concatenate([[], *lists]))
 
 
-def rank(histories, catalogue, top, banned=None, devices=1, tile=256):
+class Counting(ItemToSet):
+    """The full metric, which notes how many posts it scores as the scan runs."""
+
+    def score(self, profile, queries):
+        scores = super().score(profile, queries)
+        # An operand that is mapped over owners makes it one call for each of them.
+        jax.debug.callback(lambda scores: SCORED.append(len(scores)), scores)
+        return scores
+
+
+def rank(histories, catalogue, top, banned=None, devices=1, tile=256, metric=None):
     """Our ranking, and each history's literal float64 distances."""
-    metric = registry.build("model.metric", "full", {"hidden": 8}, {})
+    metric = metric or registry.build("model.metric", "full", {"hidden": 8}, {})
     example = History(np.ones((2, WIDTH), np.float32), np.ones(2, bool), np.int32(0))
     params = metric.init(jax.random.key(0), example, method="profile")["params"]
     method, variables = Method(Encoder(), metric), {"params": {"metric": params}}
@@ -56,19 +68,24 @@ def test_the_ranking_is_the_literal_one_less_the_banned_posts(devices):
 
 
 @pytest.mark.parametrize("devices", [1, 2])
-def test_posts_that_the_bound_skips_change_no_ranking(devices):
-    # Far posts, which the bound rules out, with near ones all through the catalogue.
+def test_the_bound_skips_most_posts_and_changes_no_ranking(devices):
+    # Far posts, which the bound rules out. Near ones open each device's part, which fills the
+    # shortlist; later ones come singly and in a run, and must not be lost.
     catalogue, *histories = normal(4, 4133, 1, 3, 4)
-    catalogue[np.arange(len(catalogue)) % 29 > 0] *= 4
+    row = np.arange(len(catalogue))
+    catalogue[(row % 2067 >= 40) & (row % 290 > 0) & (abs(row - 3000) > 20)] *= 10
     catalogue[[4000, 4001, 4132]] = histories[1] + np.float32([[0.1], [0.2], [0.3]])
     banned = [[], [4001], list(range(0, 4133, 58))]
-    found, distances = rank(histories, catalogue, 9, banned, devices, tile=64)
+    SCORED.clear()
+    found, distances = rank(histories, catalogue, 9, banned, devices, 64, Counting(hidden=8))
+    jax.effects_barrier()
+    assert 9 <= sum(SCORED) / len(histories) < len(catalogue) / 2
     for owner, rows in enumerate(banned):
         distances[owner, rows] = np.inf
     np.testing.assert_array_equal(found.posts, np.argsort(distances, kind="stable")[:, :9])
     catalogue[4100, 2] = np.nan
     with pytest.raises(DivergedError, match="NaN"):
-        rank(histories, catalogue, 9, banned, devices, tile=64)
+        rank(histories, catalogue, 9, banned, devices, 64, Counting(hidden=8))
 
 
 def test_a_tight_set_far_from_the_centre_is_ranked_exactly():
