@@ -81,6 +81,32 @@ def objective(name, positive, negatives):
     return positive + (np.maximum(0, 1 - np.sqrt(np.maximum(negatives, 0))) ** 2).mean()
 
 
+def pcd_photo(params, features):
+    """PCD's tower, with a leaky ReLU of slope 0.01."""
+    (layers,) = params.values()
+    hidden = dense(layers["hidden"], features)
+    return dense(layers["output"], np.where(hidden > 0, hidden, 0.01 * hidden))
+
+
+def pcd_brand(params, brand, kept=None):
+    """The mean of the associations, each times its weight. Dropout of 0.5 doubles those `kept`."""
+    weights = params["weights"][brand] * (1 if kept is None else 2 * kept)
+    return (weights[:, None] * params["vectors"]).mean(axis=0)
+
+
+def pcd_loss(params, triples, masks):
+    """Of (brand, own photo, other photo) triples, each with a dropout mask for either side."""
+    hinges, l1 = [], 0
+    for (brand, *photos), kept in zip(triples, masks, strict=True):
+        own, other = (
+            pcd_brand(params["metric"], brand, mask) @ pcd_photo(params["encoder"], photo)
+            for photo, mask in zip(photos, kept, strict=True)
+        )
+        hinges.append(max(0, 0.3 + other - own))
+        l1 += np.abs(params["metric"]["weights"][brand]).sum()
+    return np.mean(hinges) + 2e-4 * l1
+
+
 def assert_gradient(function, point, gradient, rng, rtol=1e-5, atol=1e-7, step=1e-6):
     """Central differences along a random direction in each array, one array at a time."""
     leaves, structure = jax.tree.flatten(point)
