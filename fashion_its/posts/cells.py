@@ -1,17 +1,18 @@
-"""Batches from any format become one frame of text cells, with a column for each role."""
+"""What every format hands over: batches of rows, and cells that become text."""
 
 from __future__ import annotations
 
 import datetime
+import hashlib
+import json
+import re
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
 import polars as pl
 
-from fashion_its.errors import InputError
-from fashion_its.posts.checks import MAX_CELL_CHARACTERS, quoted, refuse, refuse_rows
-from fashion_its.posts.columns import Columns
+from fashion_its.runtime.caches import cache_dir
 
 if TYPE_CHECKING:
     import numpy as np
@@ -19,14 +20,23 @@ if TYPE_CHECKING:
 
 BATCH_ROWS = 4096
 BATCH_CHARACTERS = 8_000_000
+VIDEO_NAME = r"\.(?:mp4|mov|webm)"
+_PHOTO_SIGNATURES = {b"\xff\xd8\xff": ".jpg", b"\x89PNG": ".png", b"GIF8": ".gif", b"RIFF": ".webp"}
+# The field that stands for an object, such as {"id": 7, "username": "ann"}; the likeliest first.
+_MAIN_FIELDS = {
+    "owner": "username screen_name acct handle uniqueId unique_id name id",
+    "image": "bytes path src uri hi_res large original originals orig media_url url",
+    "text": "text rendered name tag title value $date $oid",
+}
 
-Column = pl.Series | Iterable[Any]
+Column = pl.Series | Sequence[Any]
 T = TypeVar("T")
 
 
 class Batch(NamedTuple):
-    """Some rows of a table under its own column names. A column with no role may be left empty."""
+    """Some rows of a file under its own column names."""
 
+    file: str
     rows: Sequence[int]
     columns: dict[str, Column]
 
@@ -36,8 +46,10 @@ class Cells:
     """A source as it was written: nothing is validated or ordered yet."""
 
     table: pl.DataFrame  # `file`, `row`, text under the roles' names, perhaps `feature_row`
+    origins: dict[str, list[str]]  # role -> the columns that it was read from
     image_features: Float[np.ndarray, "rows width"] | None = None
     left_out: dict[str, int] = field(default_factory=dict)
+    inferred: frozenset[str] = frozenset()  # the roles that had none of their usual names
 
 
 def in_groups(records: Iterable[tuple[int, T, int]]) -> Iterator[list[tuple[int, T, int]]]:
@@ -53,82 +65,53 @@ def in_groups(records: Iterable[tuple[int, T, int]]) -> Iterator[list[tuple[int,
         yield group
 
 
-def collect(file: str, batches: Iterable[Batch], columns: Columns, need_owner: bool) -> Cells:
-    names: dict[str, None] = {}
-    parts = []
-    vectors = None
-    for batch in batches:
-        names |= dict.fromkeys(batch.columns)
-        part = pl.DataFrame({"row": batch.rows}, {"row": pl.Int64}).with_columns(file=pl.lit(file))
-        for name, values in batch.columns.items():
-            role = columns.role(name)
-            if role == "image_features":
-                from fashion_its.posts.vectors import VectorFile  # NumPy is slow to import.
-
-                vectors = vectors or VectorFile()
-                part = part.with_columns(vectors.append(part, values).alias(f":{name}"))
-            elif role:
-                part = part.with_columns(_as_text(part, role, values).alias(f":{name}"))
-        parts.append(part)
-    if not parts:
-        raise InputError(f"{file} has no posts.")
-    roles = {
-        "feature_row" if role == "image_features" else role: pl.coalesce(f":{n}" for n in spellings)
-        for role, spellings in columns.choose(file, list(names), need_owner).items()
-    }
-    table = pl.concat(parts, how="diagonal").select("file", "row", **roles)
-    return Cells(table, vectors.finish() if vectors else None)
-
-
-def _as_text(places: pl.DataFrame, role: str, values: Column) -> pl.Series:
-    if isinstance(values, pl.Series) and values.dtype == pl.String:
-        text = values
-    elif isinstance(values, pl.Series) and values.dtype == pl.Datetime:
-        text = values.dt.to_string("iso")
-    else:
-        text = _convert(places, role, values.to_list() if isinstance(values, pl.Series) else values)
-    refuse_rows(
-        places,
-        text.str.len_chars() > MAX_CELL_CHARACTERS,
-        f"the {role} has over {MAX_CELL_CHARACTERS:,} characters, which is the limit. Shorten it.",
-    )
-    return text
-
-
-def _convert(places: pl.DataFrame, role: str, values: Iterable[Any]) -> pl.Series:
-    texts = list(values)
-    for index, value in enumerate(texts):
-        if value is not None and not (type(value) is str and value.isascii()):
-            try:
-                texts[index] = cell_text(value, is_list=role == "hashtags")
-            except (TypeError, UnicodeError):
-                refuse(
-                    places["file"][index],
-                    places["row"][index],
-                    f"the {role} cell is {quoted(value)}, not text. Make it text, or ignore the "
-                    f"column with --config.table.columns={role}=",
-                )
-    return pl.Series(texts, dtype=pl.String)
-
-
-def cell_text(value: Any, is_list: bool = False) -> str | None:
+def cell_text(value: Any, role: str) -> str | None:
     """A value as a person would type it: the owner 7.0 of a numeric column is `7`."""
     if isinstance(value, str):
         # Exports that cut a caption short can leave half an emoji, which is not valid Unicode.
         return value.encode(errors="ignore").decode()
     if hasattr(value, "tolist"):
-        return cell_text(value.tolist(), is_list)
+        return cell_text(value.tolist(), role)
     if value is None or value != value:
         return None
     if isinstance(value, float) and value.is_integer() and abs(value) < 2**53:
         return str(int(value))
     if isinstance(value, bytes):
-        return value.decode()
+        return _stored(value) if role == "image" and b"\0" in value else value.decode()
     if isinstance(value, datetime.date):
         return value.isoformat()
-    if is_list and isinstance(value, list | tuple | set):
-        items = sorted(value, key=str) if isinstance(value, set) else value
-        return " ".join(filter(None, map(cell_text, items)))
+    if isinstance(value, dict):
+        return _object_text(value, role)
     if isinstance(value, Iterable):
-        raise TypeError("A cell holds one value.")
+        return _list_text(sorted(value, key=str) if isinstance(value, set) else value, role)
     return str(value)
+
+
+def _object_text(value: dict[str, Any], role: str) -> str | None:
+    fields = [key for key in _MAIN_FIELDS.get(role, _MAIN_FIELDS["text"]).split() if key in value]
+    if value and not fields:
+        raise TypeError("No field stands for the object.")
+    return next(filter(None, (cell_text(value[key], role) for key in fields)), None)
+
+
+def _list_text(items: Iterable[Any], role: str) -> str | None:
+    texts = filter(None, (cell_text(item, role) for item in items))
+    if role == "image":
+        return next((text for text in texts if not re.search(f"{VIDEO_NAME}$", text)), None)
+    if role not in ("hashtags", "caption"):
+        raise TypeError("A cell holds one value.")
+    words = list(texts)
+    has_phrases = role == "hashtags" and any(" " in word for word in words)
+    return json.dumps(words, ensure_ascii=False) if has_phrases else " ".join(words)
+
+
+def _stored(photo: bytes) -> str:
+    """The path of an embedded photo's copy, named by its content so that it is written once."""
+    from fashion_its.runtime.files import writing  # It is slow to import.
+
+    suffix = next((s for start, s in _PHOTO_SIGNATURES.items() if photo.startswith(start)), "")
+    path = cache_dir("embedded") / (hashlib.sha256(photo).hexdigest() + suffix)
+    if not path.exists():
+        with writing(path) as file:
+            file.write(photo)
+    return str(path)

@@ -1,6 +1,8 @@
-"""The reader's limits, and the messages that point at a row."""
+"""The reader's limits, and what it has to say about a source."""
 
+import logging
 import reprlib
+from contextvars import ContextVar
 from typing import NoReturn
 
 import polars as pl
@@ -11,10 +13,21 @@ MAX_CELL_CHARACTERS = 100_000
 MAX_ROW_CHARACTERS = 4_000_000
 # JSON arrays and workbooks cannot be streamed.
 MAX_DOCUMENT_BYTES = 1_000_000_000
+# Of the keys of JSON objects, no more are examined for a role that their names do not give them.
+MAX_COLUMNS = 300
+
+logger = logging.getLogger("fashion_its.posts")
+said: ContextVar[list[tuple[int, str]]] = ContextVar("said")  # about the source being read
 
 _quoter = reprlib.Repr()
 _quoter.maxstring = _quoter.maxother = 60
 quoted = _quoter.repr
+
+
+def say(text: str, level: int = logging.WARNING) -> None:
+    """Logs a message, and keeps it for `Posts.messages`."""
+    logger.log(level, text)
+    said.get([]).append((level, text))
 
 
 def refuse(file: str, row: int, problem: str) -> NoReturn:

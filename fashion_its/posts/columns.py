@@ -1,13 +1,11 @@
 """Which of a table's columns plays which role."""
 
-import logging
+import functools
 import unicodedata
 from collections.abc import Iterable, Sequence
 
 from fashion_its.errors import InputError
-from fashion_its.posts.checks import quoted
-
-logger = logging.getLogger(__name__)
+from fashion_its.posts.checks import quoted, say
 
 # Each role's other names, the likeliest first. Case, spaces and punctuation do not count.
 ALIASES = {
@@ -26,15 +24,17 @@ ALIASES = {
     "split": "",
     "fans": "n_fans followers",
 }
-CONTENT = ("title", "hashtags", "caption", "image", "image_features")
+TEXT = ("title", "hashtags", "caption")
+CONTENT = (*TEXT, "image", "image_features")
 HEADER_SEARCH_ROWS = 100
 
 
-def _key(name: object) -> str:
+@functools.lru_cache(4096)
+def name_key(name: object) -> str:
     return "".join(filter(str.isalnum, unicodedata.normalize("NFKC", str(name)).casefold()))
 
 
-def _listed(names: Iterable[str]) -> str:
+def listed(names: Iterable[str]) -> str:
     shown = [quoted(name) for name in names if name]
     return ", ".join(shown[:30] + ["..."] * (len(shown) > 30)) or "none"
 
@@ -42,7 +42,10 @@ def _listed(names: Iterable[str]) -> str:
 class Columns:
     """The usual column names, overridden by `--config.table.columns`."""
 
-    def __init__(self, mapping: str = "", needs_one_of: Sequence[str] = CONTENT) -> None:
+    def __init__(
+        self, mapping: str = "", needs_one_of: Sequence[str] = CONTENT, photos: str = ""
+    ) -> None:
+        self.has_photo_folder = bool(photos)
         self._needs_one_of = needs_one_of
         self._mapped: dict[str, str] = {}
         for pair in filter(str.strip, mapping.split(",")):
@@ -55,19 +58,35 @@ class Columns:
             self._mapped[role.lower()] = name
         if "time" in self._mapped:
             self._mapped.setdefault("date", "")
+        self.ignores_owner = self._mapped.get("owner") == ""
+        self._mapped_keys = {name_key(name) for name in self._mapped.values() if name}
         # A mapped role keeps its own name, so that one setting serves a history and a catalogue.
         self._roles = {
-            _key(name): role
+            name_key(name): role
             for role, aliases in ALIASES.items()
             if self._mapped.get(role) != ""
             for name in [role, *([] if role in self._mapped else aliases.split())]
         }
         for role, name in self._mapped.items():
             if name:  # It goes first, and takes the name from any role that had it.
-                self._roles = {_key(name): role} | self._roles | {_key(name): role}
+                self._roles = {name_key(name): role} | self._roles | {name_key(name): role}
 
-    def role(self, name: object) -> str | None:
-        return self._roles.get(_key(name))
+    def role(self, name: object, nested: bool = False) -> str | None:
+        """A field inside an object has a role only if it is mapped: `shop.id` is no post's id."""
+        key = name_key(name)
+        return None if nested and key not in self._mapped_keys else self._roles.get(key)
+
+    def may_infer(self, role: str) -> bool:
+        is_set = role in self._mapped or (role == "time" and "date" in self._mapped)
+        return self._needs_one_of == CONTENT and not is_set
+
+    def is_deliberate(self, chosen: dict[str, list[str]]) -> bool:
+        """Whether the table or the mapping was written for this reader, and names all its text."""
+        own_names = any(
+            name_key(chosen.get(r, [""])[0]) == name_key(r) for r in ("owner", "post_id")
+        )
+        maps_text = self._mapped.get("title") or self._mapped.get("caption")
+        return bool((own_names or maps_text) and chosen.keys() & CONTENT)
 
     def count_roles(self, names: Iterable[object]) -> int:
         return len({self.role(name) for name in names if name} - {None})
@@ -84,26 +103,36 @@ class Columns:
         return likeness.index(max(likeness))
 
     def refuse_repeats(self, file: str, header: Sequence[str]) -> None:
-        keys = [_key(name) for name in header if self.role(name)]
+        keys = [name_key(name) for name in header if self.role(name)]
         for key in keys:
             if keys.count(key) > 1:
                 raise InputError(f"{file} has two columns named {quoted(key)}. Rename one.")
 
-    def choose(self, file: str, names: Sequence[str], need_owner: bool) -> dict[str, list[str]]:
+    def choose(self, file: str, names: Sequence[str]) -> dict[str, list[str]]:
         """Role -> the spellings of its column (JSON records may each have their own)."""
         chosen: dict[str, list[str]] = {}
-        keys = {name: _key(name) for name in names if self.role(name)}
+        keys = {name: name_key(name) for name in names}
         for key, role in self._roles.items():
             spellings = [name for name in keys if keys[name] == key]
             if spellings and role in chosen:
                 self._settle(file, role, chosen[role][0], spellings[0])
             elif spellings:
                 chosen[role] = spellings
-        found = f"Its columns are: {_listed(names)}."
+        for role, name in self._mapped.items():  # Two roles may be mapped to one column.
+            if spellings := [other for other in keys if keys[other] == name_key(name)]:
+                chosen.setdefault(role, spellings)
+        return chosen
+
+    def require(
+        self, file: str, chosen: dict[str, list[str]], names: Sequence[str], need_owner: bool
+    ) -> None:
+        """Refuses a table that lacks an owner, any content, or a column that was mapped."""
+        found = f"Its columns are: {listed(names)}."
         if need_owner and "owner" not in chosen:
             raise InputError(
                 f"{file} has no owner column. {found} Add one, or name it with "
-                "--config.table.columns=owner=NAME."
+                "--config.table.columns=owner=NAME. If all the posts are one owner's, set "
+                "--config.table.columns=owner="
             )
         if self._needs_one_of and not chosen.keys() & self._needs_one_of:
             raise InputError(
@@ -117,15 +146,14 @@ class Columns:
                     f"{file} has no column {quoted(name)}, which --config.table.columns names "
                     f"as its {role}. {found}"
                 )
-        return chosen
 
     def _settle(self, file: str, role: str, preferred: str, other: str) -> None:
         """Says so when two columns could play one role, and refuses a real toss-up."""
-        if _key(preferred) in (_key(role), _key(self._mapped.get(role, ""))):
+        if name_key(preferred) in (name_key(role), name_key(self._mapped.get(role, ""))):
             return
         fix = f"--config.table.columns={role}=NAME"
-        if _key(other).startswith("brand") and not _key(preferred).startswith("brand"):
+        if name_key(other).startswith("brand") and not name_key(preferred).startswith("brand"):
             raise InputError(
                 f"{file}: either {preferred!r} or {other!r} could be the owner. Choose with {fix}."
             )
-        logger.warning("%s: the %s is %r, not %r; %s chooses.", file, role, preferred, other, fix)
+        say(f"{file}: the {role} is {preferred!r}, not {other!r}; {fix} chooses.")

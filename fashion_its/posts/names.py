@@ -6,6 +6,7 @@ import polars as pl
 
 from fashion_its.posts.cells import BATCH_ROWS, Cells
 from fashion_its.posts.checks import refuse_rows
+from fashion_its.posts.columns import TEXT
 from fashion_its.posts.photo_paths import file_size
 from fashion_its.posts.text import single_spaced, trimmed
 
@@ -40,7 +41,10 @@ def fill_post_ids(posts: pl.DataFrame, source: Cells) -> pl.Series:
     if not posts["post_id"].has_nulls():
         return posts["post_id"]
     digest = hashlib.sha256()
-    for part in source.table.drop("file").iter_slices(BATCH_ROWS):
+    # Finding a table's dates or photos by their values must not change the ids of its posts.
+    has_text = (source.origins.keys() - source.inferred) & {*TEXT, "image_features"}
+    found = source.inferred & ({"time", "image"} if has_text else {"time"})
+    for part in source.table.drop("file", *found).iter_slices(BATCH_ROWS):
         digest.update(part.write_csv(include_header=False).encode())
     # Two folders may hold the same list of 1.jpg, 2.jpg... beside different photos.
     digest.update(repr([file_size(path) for path in posts["image"].drop_nulls()]).encode())

@@ -1,14 +1,10 @@
 """What belongs to an owner rather than to a post: its split, vertical, fans and order of posts."""
 
-import logging
-
 import polars as pl
 
-from fashion_its.posts.checks import refuse_rows
+from fashion_its.posts.checks import refuse_rows, say
 from fashion_its.posts.schema import TableOptions
 from fashion_its.posts.text import single_spaced, unless_missing
-
-logger = logging.getLogger(__name__)
 
 SPLITS = {"train": "train", "training": "train", "test": "test", "testing": "test"}
 
@@ -63,9 +59,8 @@ def _direction(posts: pl.DataFrame) -> int:
     """-1 if the file's dates mostly run from new to old: within owners or, failing that, at all."""
     step = pl.col("time").cast(pl.Int64).diff().sign()
     dated = posts.select("owner", "held_out", "time").drop_nulls("time")
-    within, overall = dated.select(within=step.over("owner", "held_out").sum(), all=step.sum()).row(
-        0
-    )
+    steps = dated.select(within=step.over("owner", "held_out").sum(), overall=step.sum())
+    within, overall = steps.row(0)
     return -1 if (within or overall) < 0 else 1
 
 
@@ -102,7 +97,5 @@ def _count_fans(posts: pl.DataFrame) -> pl.Series:
         "cannot read {fans} as a number of fans. Write it like 7000.",
     )
     if posts["fans"].is_null().all() and posts["owner"].is_not_null().any():
-        logger.warning(
-            "%s has no fans column; --config.table.max_fans is unused.", posts["file"][0]
-        )
+        say(f"{posts['file'][0]} has no fans column; --config.table.max_fans is unused.")
     return posts.select(count).to_series()

@@ -2,16 +2,20 @@
 
 from __future__ import annotations
 
+import logging
 import os
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 import polars as pl
 
 from fashion_its.errors import InputError
-from fashion_its.posts import formats
 from fashion_its.posts.cells import Cells
-from fashion_its.posts.columns import ALIASES, Columns
+from fashion_its.posts.checks import said, say
+from fashion_its.posts.collect import collect
+from fashion_its.posts.columns import ALIASES, Columns, listed
+from fashion_its.posts.formats import choice, frames
 from fashion_its.posts.names import check_names, fill_post_ids, tidy_name
 from fashion_its.posts.owners import apply_filters, oldest_first, settle_labels
 from fashion_its.posts.photo_paths import locate_photos, named_folder
@@ -35,24 +39,37 @@ def read_posts(
     options: TableOptions = DEFAULT_OPTIONS,
     need_owner: bool = True,
 ) -> Posts:
-    """Reads a table, a data frame, a Lookbook crawl, a folder of photos or the brand release."""
-    columns, photos = Columns(options.columns), named_folder(options.photos)
+    """Reads a table, a data frame, another program's export, or a folder of photos."""
+    messages: list[tuple[int, str]] = []
+    token = said.set(messages)
+    name = os.fspath(source) if isinstance(source, str | os.PathLike) else "the data frame"
+    try:
+        return replace(_read(name, source, options, need_owner), messages=messages)
+    except OSError as error:
+        raise InputError(f"Cannot read {name}: {error}") from error
+    finally:
+        said.reset(token)
+
+
+def _read(name: str, source: object, options: TableOptions, need_owner: bool) -> Posts:
+    columns, photos = Columns(options.columns, photos=options.photos), named_folder(options.photos)
     if isinstance(source, str | os.PathLike):
-        name, path = os.fspath(source), _existing(source)
-        try:
-            cells = formats.read_path(path, columns, options, need_owner)
-        except OSError as error:
-            raise InputError(f"Cannot read {name}: {error}") from error
-        beside = (path if path.is_dir() else path.parent).resolve()
-        if "place" in cells.table:  # A folder of photos is its own photo folder.
-            photos = None
+        cells = choice.read_path(_existing(source), columns, options, need_owner)
     else:
-        name, beside = "the data frame", Path.cwd()
-        cells = formats.read_frame(name, source, columns, need_owner)
+        cells = collect(name, frames.batches(name, source, columns), columns, need_owner)
     if cells.table.is_empty():
         raise InputError(f"{name} has no posts.")
+    used = (f"{role} from {listed(names)}" for role, names in cells.origins.items() if names)
+    say(f"{name}: reading {'; '.join(used)}.", logging.INFO)
+    if "place" in cells.table:  # A folder of photos is its own photo folder.
+        photos = None
+    elif photos and "image" not in cells.table and columns.may_infer("image"):
+        say(
+            f"{name} has no column of photos to look for in {photos}. If one holds their names, "
+            "set --config.table.columns=image=NAME."
+        )
 
-    posts = oldest_first(_validate(cells, beside, photos, options.date_order, need_owner))
+    posts = oldest_first(_validate(cells, photos, options.date_order, need_owner))
     posts, filtered = apply_filters(posts, options)
     if posts.is_empty():
         raise InputError(f"Every owner in {name} is over --config.table.max_fans. Raise it.")
@@ -64,7 +81,7 @@ def source_files(
     source: str | os.PathLike[str], options: TableOptions = DEFAULT_OPTIONS
 ) -> list[Path]:
     """Every file whose change would alter the posts. Photos that a table names are not listed."""
-    return [path.absolute() for path in formats.files_of(_existing(source), options)]
+    return [path.absolute() for path in choice.files_of(_existing(source), options)]
 
 
 def _existing(source: str | os.PathLike[str]) -> Path:
@@ -74,14 +91,18 @@ def _existing(source: str | os.PathLike[str]) -> Path:
     return path
 
 
-def _validate(
-    cells: Cells, beside: Path, photos: Path | None, date_order: str, need_owner: bool
-) -> pl.DataFrame:
+def _validate(cells: Cells, photos: Path | None, date_order: str, need_owner: bool) -> pl.DataFrame:
     absent = {name: value for name, value in _ABSENT.items() if name not in cells.table}
     posts = cells.table.with_columns(**absent).with_columns(tidy_name(pl.col("owner", "post_id")))
     check_names(posts, need_owner)
-    posts = settle_labels(posts).with_columns(
-        time=parse_times(posts, date_order), image=locate_photos(posts, beside, photos)
-    )
+    try:
+        times = parse_times(posts, date_order)
+    except InputError as error:
+        if "time" not in cells.inferred or "owner" in cells.table:
+            raise
+        say(str(error))  # No one asked for these dates, and with no owners they order nothing.
+        times = posts["time"].clear(posts.height).cast(SCHEMA["time"])
+    images = locate_photos(posts, photos, inferred="image" in cells.inferred)
+    posts = settle_labels(posts).with_columns(time=times, image=images)
     posts = posts.with_columns(*titles_and_hashtags(posts), post_id=fill_post_ids(posts, cells))
     return posts.select(*SCHEMA, "file", "fans")

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
 import polars as pl
@@ -64,3 +64,4 @@ class Posts:
     image_features: Float[np.ndarray, "rows width"] | None  # memory-mapped when large
     left_out: dict[str, int]  # reason -> posts
     source: str  # for messages
+    messages: list[tuple[int, str]] = field(default_factory=list)  # (level, text), as logged

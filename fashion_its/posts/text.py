@@ -14,7 +14,8 @@ from fashion_its.posts.checks import refuse_rows
 MISSING = ["", "-", "na", "n/a", "#n/a", "nan", "nat", "none", "null", "<na>", r"\n"]
 
 _ENTITY = r"&(?:#[0-9]{1,7}|#[xX][0-9a-fA-F]{1,6}|[a-zA-Z][a-zA-Z0-9]{1,31});"
-_MARKUP = r"(?i-u)</?(?:a|b|br|div|em|i|li|p|span|strong|u|ul)(?: +[a-z-]+=(?u:[^<>])*)? */?>"
+_TAGS = "a|b|br|div|em|h[1-6]|i|img|li|meta|ol|p|span|strong|table|tbody|td|th|tr|u|ul"
+_MARKUP = rf"(?i-u)</?(?:{_TAGS})(?: +[a-z-]+=(?u:[^<>])*)? */?>"
 _URL = r"(?:https?://|www\.|[a-zA-Z0-9]\.[a-z]{2,}/)\S*"
 _EMOJI = r"\p{Extended_Pictographic}[\p{Extended_Pictographic}\p{Emoji_Modifier}\u200d\ufe0f]*"
 _HASHTAG = rf"[#＃](?:[\p{{L}}\p{{N}}_]\w*|{_EMOJI})"
@@ -47,9 +48,13 @@ def titles_and_hashtags(cells: pl.DataFrame) -> pl.DataFrame:
             "caption": _decoded(cells["caption"]),
         }
     ).lazy()
+    tags = pl.col("hashtags")
     texts = texts.with_columns(
         single_spaced(pl.col("title")),
-        pl.col("hashtags").str.extract_all(f"{_IN_TAG}+(?:'{_IN_TAG}+)*"),
+        # A list's quotes say where each tag ends, so there a tag may have several words.
+        hashtags=pl.when(tags.str.contains(r"""^\s*\[\s*['"]"""))
+        .then(tags.str.extract_all(f"{_IN_TAG}+(?:[' ]{_IN_TAG}+)*"))
+        .otherwise(tags.str.extract_all(f"{_IN_TAG}+(?:'{_IN_TAG}+)*")),
     )
     if cells["caption"].is_not_null().any():
         texts = _add_captions(texts, has_hashtags=cells["hashtags"].is_not_null().any())
@@ -76,7 +81,8 @@ def _add_captions(texts: pl.LazyFrame, has_hashtags: bool) -> pl.LazyFrame:
 
 def _decoded(cells: pl.Series) -> pl.Series:
     """NFC text without HTML tags or entities, even those that were escaped twice."""
-    text = cells.fill_null("").str.replace_all(_MARKUP, " ").str.replace_all("&(?:amp;)+", "&")
+    text = cells.fill_null("").str.replace_all("#<span>", "#", literal=True)  # Mastodon's tags
+    text = text.str.replace_all(_MARKUP, " ").str.replace_all("&(?:amp;)+", "&")
     meanings = {
         entity: html.unescape(entity)
         for entity in text.str.extract_all(_ENTITY).explode().drop_nulls().unique()
@@ -106,7 +112,7 @@ def _list_text(cell: str) -> str | None:
     for parse in (json.loads, ast.literal_eval):
         try:
             with warnings.catch_warnings(action="ignore"):
-                return cell_text(parse(cell.strip()), is_list=True)
+                return cell_text(parse(cell.strip()), "hashtags")
         except (ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
             continue
     return None

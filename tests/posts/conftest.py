@@ -9,13 +9,23 @@ def _own_cache(tmp_path_factory, monkeypatch):
 
 
 @pytest.fixture
-def read(tmp_path):
+def write(tmp_path):
+    """Writes each name's text or bytes to a file."""
+
+    def write_files(files):
+        for name, content in files.items():
+            (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+            (tmp_path / name).write_bytes(content.encode() if isinstance(content, str) else content)
+
+    return write_files
+
+
+@pytest.fixture
+def read(tmp_path, write):
     """Writes text or bytes to a file, and reads it as posts."""
 
     def write_and_read(content, name="posts.csv", need_owner=True, **options):
-        path = tmp_path / name
-        path.parent.mkdir(parents=True, exist_ok=True)
-        path.write_bytes(content.encode() if isinstance(content, str) else content)
-        return read_posts(path, TableOptions(**options), need_owner)
+        write({name: content})
+        return read_posts(tmp_path / name, TableOptions(**options), need_owner)
 
     return write_and_read

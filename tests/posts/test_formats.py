@@ -175,14 +175,14 @@ REFUSED = [
     ("a.csv", "owner,title\na," + "x" * 100_001, "row 2: the title has over 100,000"),
     ("a.csv", "owner,title\na," + "x" * 4_000_001, "row 2: the row has over 4,000,000"),
     ("a.jsonl", '{"owner": "a"}\n{"owner": \n', "line 2: not valid JSON"),
-    ("a.jsonl", '{"owner": {"id": 1}, "title": "x"}', "row 1: the owner cell is .*not text"),
+    ("a.jsonl", '{"owner": {"x": 1}, "title": "x"}', "row 1: the owner cell is .*not text"),
     ("a.json", "[1]", "row 1: 1 is not an object"),
     ("a.json", "[" * 100_000, "nested too deeply"),
     ("a.parquet", as_csv(), "not a whole Parquet file"),
     ("a.xlsx", as_csv(), "not a workbook"),
     ("a.xlsx", as_xlsx(a=[HEADER, *ROWS], b=[HEADER, *ROWS]), "'a', 'b'.*table.sheet"),
     ("a.xlsx", as_xlsx(a=[[None] * 16_000 + ["x"], *[[]] * 10_000, ["x"]]), "100,000,000 cells"),
-    ("a.csv.gz", b"\x1f\x8b", "Unpack"),
+    ("a.csv.gz", b"\x1f\x8b", "cannot be unpacked"),
 ]
 
 

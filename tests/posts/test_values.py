@@ -71,7 +71,7 @@ def test_the_first_time_is(cells, options, expected):
         ({"split": ["train", "Test"]}, "row 2: the owner 'a' has the split 'test' here"),
         ({"split": ["val"]}, "the split is 'val'"),
         ({"vertical": ["Food", "Cars"]}, "the owner 'a' has the vertical 'Cars' here"),
-        ({"hashtags": ["[{'text': 'a'}]"]}, "not a list of words"),
+        ({"hashtags": ["[{'x': 'a'}]"]}, "not a list of words"),
         ({"image_features": [[1.0, 2.0], [1.0]]}, "row 2: image_features has 1 values"),
         ({"image_features": [[1.0], [float("nan")]]}, "row 2.*finite"),
         ({"image_features": [[1.0], [None]]}, "row 2.*finite"),

@@ -5,17 +5,20 @@ from pathlib import Path
 import polars as pl
 
 from fashion_its.errors import InputError
-from fashion_its.posts.cells import Cells, collect
+from fashion_its.posts.cells import Cells
 from fashion_its.posts.checks import refuse_rows
+from fashion_its.posts.collect import collect
 from fashion_its.posts.columns import Columns
-from fashion_its.posts.formats import delimited, photo_folder
+from fashion_its.posts.formats import delimited
 from fashion_its.posts.names import tidy_name
+from fashion_its.posts.photo_paths import files_under, is_photo
 from fashion_its.posts.schema import TableOptions
 from fashion_its.posts.text import trimmed
 
 BRANDS, TRAINING, TESTING = "brand_list.csv", "training/posts.csv", "testing/posts.csv"
 FEATURES, ROW_MAP = "features/features.npy", "features/map_list.pickle"
 POSTS_HEADER = "brand_username post_code num_likes num_comments date_posted date_crawled".split()  # noqa: SIM905
+_ORIGINS = {"owner": ["brand_username"], "post_id": ["post_code"], "time": ["date_posted"]}
 
 
 def is_release(path: Path) -> bool:
@@ -48,7 +51,9 @@ def read(folder: Path, options: TableOptions) -> Cells:
     posts = distinct.join(verticals, on="owner", how="left", maintain_order="left")
     if uses_features:
         return _with_features(folder, posts, left_out)
-    return Cells(_with_photos(folder, posts, options), left_out=left_out)
+    return Cells(
+        _with_photos(folder, posts, options), _ORIGINS | {"image": ["file"]}, None, left_out
+    )
 
 
 def _uses_features(folder: Path, options: TableOptions) -> bool:
@@ -81,7 +86,7 @@ def _verticals(path: Path, options: TableOptions) -> pl.DataFrame:
 
 def _photos(folder: Path, options: TableOptions) -> list[Path]:
     root = Path(options.photos).expanduser() if options.photos else folder
-    return list(filter(photo_folder.is_photo, photo_folder.files_under(root.absolute())))
+    return list(filter(is_photo, files_under(root.absolute())))
 
 
 def _with_photos(folder: Path, posts: pl.DataFrame, options: TableOptions) -> pl.DataFrame:
@@ -92,7 +97,8 @@ def _with_photos(folder: Path, posts: pl.DataFrame, options: TableOptions) -> pl
             f"{folder} has neither {FEATURES} nor <post_code>.jpg photos. If the photos are "
             "elsewhere, name their folder with --config.table.photos."
         )
-    return posts.with_columns(image=pl.coalesce(paths, pl.col("post_id") + ".jpg"))
+    root = Path(options.photos or folder).expanduser().resolve()
+    return posts.with_columns(image=pl.coalesce(paths, f"{root}/" + pl.col("post_id") + ".jpg"))
 
 
 def _with_features(folder: Path, posts: pl.DataFrame, left_out: dict[str, int]) -> Cells:
@@ -122,4 +128,5 @@ def _with_features(folder: Path, posts: pl.DataFrame, left_out: dict[str, int]) 
     )
     if matrix.nbytes <= IN_MEMORY_BYTES:
         refuse_non_finite(known, matrix[known["feature_row"].to_numpy()])
-    return Cells(known, matrix, left_out | {f"not in {ROW_MAP}": posts.height - known.height})
+    left_out[f"not in {ROW_MAP}"] = posts.height - known.height
+    return Cells(known, _ORIGINS | {"image_features": [FEATURES]}, matrix, left_out)

@@ -2,18 +2,16 @@
 
 import csv
 import itertools
-import logging
 import re
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
 from fashion_its.errors import InputError
 from fashion_its.posts.cells import Batch, in_groups
-from fashion_its.posts.checks import MAX_ROW_CHARACTERS, quoted, refuse
-from fashion_its.posts.columns import HEADER_SEARCH_ROWS, Columns
-from fashion_its.posts.formats.text_file import ENCODING_FIX, open_text
-
-logger = logging.getLogger(__name__)
+from fashion_its.posts.checks import MAX_ROW_CHARACTERS, quoted, refuse, say
+from fashion_its.posts.columns import HEADER_SEARCH_ROWS, TEXT, Columns
+from fashion_its.posts.formats.streams import ENCODING_FIX, open_text
+from fashion_its.posts.likely_roles import role_by_name
 
 SEPARATORS = ",;\t|"
 _QUOTE_FIX = 'Put a cell that holds a separator, quote or line break in quotes, and write " as "".'
@@ -26,7 +24,7 @@ def batches(
 ) -> Iterator[Batch]:
     """The rows under the header. A file with no header is read by `default_header`, if given."""
     csv.field_size_limit(max(csv.field_size_limit(), MAX_ROW_CHARACTERS))
-    with open_text(path, encoding) as file:
+    with open_text(path, encoding, newline="") as file:
         lines = iter(lambda: file.readline(MAX_ROW_CHARACTERS + 1), "")
         top = _top_lines(lines)
         if not "".join(top).strip():
@@ -42,7 +40,12 @@ def batches(
         records = _records(str(path), below, _separator(top[start]), first_row=start + 1)
         header = list(default_header) if headless else next(records, (0, [], 0))[1]
         columns.refuse_repeats(str(path), header)
-        yield from _in_batches(header, _rectangular(str(path), header, records))
+        records = _rectangular(str(path), header, records)
+        if header and not header[-1]:
+            records = _unspilled(str(path), header, records, columns)
+        for group in in_groups(records):
+            rows, cells, _ = zip(*group, strict=True)
+            yield Batch(str(path), rows, dict(zip(header, zip(*cells, strict=True), strict=True)))
 
 
 def _top_lines(lines: Iterator[str]) -> list[str]:
@@ -71,6 +74,8 @@ def _separator(header: str) -> str:
 
 def _records(file: str, lines: Iterable[str], separator: str, first_row: int) -> Iterator[Record]:
     row, size, consumed = first_row, 0, []
+    width, header_ends_in_cr = 0, False
+    cut: list[str] = []  # a row that ended in a lone CR, where the header did not
 
     def measured() -> Iterator[str]:
         nonlocal size
@@ -89,14 +94,25 @@ def _records(file: str, lines: Iterable[str], separator: str, first_row: int) ->
 
     for cells in csv.reader(measured(), delimiter=separator, skipinitialspace=True):
         # A stray quote is harmless within a line, but must not swallow the rows below it.
-        if len(consumed) > 1 or (cells and cells[-1].endswith("\n")):
+        if len(consumed) > 1 or (cells and cells[-1].endswith(("\n", "\r"))):
             try:
                 list(csv.reader(consumed, delimiter=separator, skipinitialspace=True, strict=True))
             except csv.Error:
                 refuse(file, row, f"a quote is not closed in {quoted(consumed[0])}. {_QUOTE_FIX}")
-        if any(map(str.strip, cells)):
-            yield row, cells, size
-        row, size = row + 1, 0
+            cells = [re.sub("\r\n?", "\n", cell) for cell in cells]
+        if not width:
+            width, header_ends_in_cr = len(cells), consumed[-1].endswith("\r")
+        if cut and len(cut) + len(cells) - 1 <= width > 1:  # The CR was inside a cell.
+            cells = [*cut[:-1], "\n".join([cut[-1], *cells[:1]]), *cells[1:]]
+        elif cut:
+            yield row, cut, size
+            row += 1
+        is_filled = any(map(str.strip, cells))
+        cut = cells if is_filled and consumed[-1][-1] == "\r" and not header_ends_in_cr else []
+        if not cut:
+            if is_filled:
+                yield row, cells, size
+            row, size = row + 1, 0
         consumed.clear()
 
 
@@ -120,15 +136,28 @@ def _rectangular(file: str, header: list[str], records: Iterator[Record]) -> Ite
         if width == 1 or cells[1:] != header[1:] or cells[0].lstrip("\ufeff") != header[0]:
             yield row, cells, size
     if short_rows:
-        logger.warning(
-            "%s: %d rows, first row %d, are shorter than the header; their last cells are empty.",
-            file,
-            len(short_rows),
-            short_rows[0],
+        say(
+            f"{file}: {len(short_rows)} rows, first row {short_rows[0]}, are shorter than the "
+            "header; their last cells are empty."
         )
 
 
-def _in_batches(header: list[str], records: Iterator[Record]) -> Iterator[Batch]:
-    for group in in_groups(records):
-        rows, cells, _ = zip(*group, strict=True)
-        yield Batch(rows, dict(zip(header, zip(*cells, strict=True), strict=True)))
+def _unspilled(
+    file: str, header: list[str], records: Iterator[Record], columns: Columns
+) -> Iterator[Record]:
+    """Rejoins a last column of text whose commas have pushed it under unnamed columns."""
+    last = max((index for index, name in enumerate(header) if name), default=0)
+    is_text = (columns.role(header[last]) or role_by_name(header[last])) in TEXT
+    spilled = []
+    for row, cells, size in records:
+        if any(map(str.strip, cells[last + 1 :])):
+            spilled.append(row)
+            if is_text:
+                cells[last] = ", ".join(filter(str.strip, cells[last:]))
+        yield row, cells, size
+    if spilled:
+        say(
+            f"{file}: {len(spilled)} rows, first row {spilled[0]}, have cells under no column name"
+            + (f"; they are joined to {header[last]!r}" if is_text else "")
+            + f". Name those columns if they are real ones. {_QUOTE_FIX}"
+        )

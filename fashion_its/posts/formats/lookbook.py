@@ -1,7 +1,6 @@
 """The item-to-set paper's Lookbook crawl: one object a user, holding parallel arrays of looks."""
 
 from collections.abc import Iterator
-from pathlib import Path
 from typing import Any
 
 from fashion_its.posts.checks import quoted, refuse
@@ -11,13 +10,6 @@ ROLES = {"photo_url": "image", "title": "title", "date": "time", "hashtag": "has
 
 def is_user(value: Any) -> bool:
     return isinstance(value, dict) and ("general_info" in value or "photo_info" in value)
-
-
-def is_crawl(path: Path) -> bool:
-    """Tells a user's file from the settings and notes that may lie beside it."""
-    with path.open("rb") as file:
-        start = file.read(65_536).replace(b"\0", b"")
-    return b'"general_info"' in start or b'"photo_info"' in start
 
 
 def looks(file: str, row: int, user: dict[str, Any]) -> Iterator[dict[str, Any]]:

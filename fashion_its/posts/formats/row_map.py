@@ -8,7 +8,8 @@ from pathlib import Path
 from typing import Any
 
 from fashion_its.errors import InputError
-from fashion_its.posts.checks import quoted, refuse_large_document
+from fashion_its.posts.checks import quoted
+from fashion_its.posts.formats.streams import read_whole
 
 
 class _IntegerType:
@@ -49,8 +50,7 @@ class _DataUnpickler(pickle.Unpickler):
 
 def read_row_map(path: Path) -> dict[str, int]:
     """Takes a dict of codes to rows, or a list of codes in row order, from Python 2 or 3."""
-    refuse_large_document(str(path), path.stat().st_size)
-    data = path.read_bytes()
+    data = read_whole(path)
     try:
         # The unpickler allocates whatever lengths and memo indices claim; genops checks lengths.
         for opcode, argument, _ in pickletools.genops(data):

@@ -1,5 +1,6 @@
 """Excel and OpenDocument workbooks."""
 
+import io
 import re
 import zipfile
 import zlib
@@ -12,6 +13,7 @@ from fashion_its.errors import InputError
 from fashion_its.posts.cells import BATCH_ROWS, Batch
 from fashion_its.posts.checks import refuse_large_document
 from fashion_its.posts.columns import HEADER_SEARCH_ROWS, Columns
+from fashion_its.posts.formats.streams import read_whole
 
 MAX_SHEET_CELLS = 100_000_000
 
@@ -36,7 +38,7 @@ def batches(path: Path, columns: Columns, sheet: str) -> Iterator[Batch]:
     for part in body.iter_slices(BATCH_ROWS):
         # A cell that holds only a time of day is counted from the spreadsheet's day zero.
         cells = part.select(pl.exclude("row").str.strip_prefix("1899-12-31 "))
-        yield Batch(part["row"].to_list(), dict(zip(header, cells, strict=True)))
+        yield Batch(str(path), part["row"].to_list(), dict(zip(header, cells, strict=True)))
 
 
 def _load(path: Path, sheet: str) -> dict[str, pl.DataFrame]:
@@ -44,8 +46,9 @@ def _load(path: Path, sheet: str) -> dict[str, pl.DataFrame]:
     import fastexcel
 
     try:
-        _refuse_oversized(path)
-        book = fastexcel.read_excel(path)
+        data = read_whole(path)
+        _refuse_oversized(path, io.BytesIO(data))
+        book = fastexcel.read_excel(data)
         if sheet and sheet not in book.sheet_names:
             raise InputError(
                 f"{path} has no sheet {sheet!r}. Set --config.table.sheet to one of "
@@ -67,11 +70,11 @@ def _load(path: Path, sheet: str) -> dict[str, pl.DataFrame]:
         ) from None
 
 
-def _refuse_oversized(path: Path) -> None:
+def _refuse_oversized(path: Path, data: io.BytesIO) -> None:
     """A sheet is loaded whole, with room for every cell up to its last row and column."""
-    if not zipfile.is_zipfile(path):
+    if not zipfile.is_zipfile(data):
         return
-    with zipfile.ZipFile(path) as archive:
+    with zipfile.ZipFile(data) as archive:
         refuse_large_document(str(path), sum(part.file_size for part in archive.infolist()))
         for name in filter(re.compile(r"xl/worksheets/\w+\.xml").fullmatch, archive.namelist()):
             with archive.open(name) as part:
