@@ -21,11 +21,14 @@ if TYPE_CHECKING:
 BATCH_ROWS = 4096
 BATCH_CHARACTERS = 8_000_000
 VIDEO_NAME = r"\.(?:mp4|mov|webm)"
-_PHOTO_SIGNATURES = {b"\xff\xd8\xff": ".jpg", b"\x89PNG": ".png", b"GIF8": ".gif", b"RIFF": ".webp"}
+_PHOTO_SIGNATURE = re.compile(
+    rb"(?s)(?P<jpg>\xff\xd8\xff)|(?P<png>\x89PNG)|(?P<gif>GIF8.a)|(?P<webp>RIFF....WEBP)"
+    rb"|(?P<tif>II\*\0|MM\0\*)|(?P<bmp>BM....\0\0)|....ftyp(?:(?P<avif>avif)|(?P<heic>hei|mif1))"
+)
 # The field that stands for an object, such as {"id": 7, "username": "ann"}; the likeliest first.
 _MAIN_FIELDS = {
-    "owner": "username screen_name acct handle uniqueId unique_id name id",
-    "image": "bytes path src uri hi_res large original originals orig media_url url",
+    "owner": "username screenname acct handle uniqueid name id",
+    "image": "bytes path src uri hires large original mediaurl url",
     "text": "text rendered name tag title value $date $oid",
 }
 
@@ -77,7 +80,8 @@ def cell_text(value: Any, role: str) -> str | None:
     if isinstance(value, float) and value.is_integer() and abs(value) < 2**53:
         return str(int(value))
     if isinstance(value, bytes):
-        return _stored(value) if role == "image" and b"\0" in value else value.decode()
+        photo = _PHOTO_SIGNATURE.match(value) if role == "image" else None
+        return _stored(value, f".{photo.lastgroup}") if photo else value.decode()
     if isinstance(value, datetime.date):
         return value.isoformat()
     if isinstance(value, dict):
@@ -88,6 +92,7 @@ def cell_text(value: Any, role: str) -> str | None:
 
 
 def _object_text(value: dict[str, Any], role: str) -> str | None:
+    value = {str(key).lower().replace("_", ""): inner for key, inner in value.items()}
     fields = [key for key in _MAIN_FIELDS.get(role, _MAIN_FIELDS["text"]).split() if key in value]
     if value and not fields:
         raise TypeError("No field stands for the object.")
@@ -105,11 +110,10 @@ def _list_text(items: Iterable[Any], role: str) -> str | None:
     return json.dumps(words, ensure_ascii=False) if has_phrases else " ".join(words)
 
 
-def _stored(photo: bytes) -> str:
+def _stored(photo: bytes, suffix: str) -> str:
     """The path of an embedded photo's copy, named by its content so that it is written once."""
     from fashion_its.runtime.files import writing  # It is slow to import.
 
-    suffix = next((s for start, s in _PHOTO_SIGNATURES.items() if photo.startswith(start)), "")
     path = cache_dir("embedded") / (hashlib.sha256(photo).hexdigest() + suffix)
     if not path.exists():
         with writing(path) as file:

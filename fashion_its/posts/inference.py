@@ -8,7 +8,7 @@ from fashion_its.errors import InputError
 from fashion_its.posts.cells import VIDEO_NAME, Cells
 from fashion_its.posts.checks import say
 from fashion_its.posts.columns import TEXT, Columns, listed
-from fashion_its.posts.likely_roles import KNOWN_NAMES, bare_name
+from fashion_its.posts.likely_roles import KNOWN_NAMES, UNIX_TIME, bare_name
 from fashion_its.posts.photo_paths import WEB
 from fashion_its.posts.text import trimmed
 
@@ -31,6 +31,14 @@ def infer_roles(
     found = {} if columns.is_deliberate(usual) else _text_roles(raw, first, usual, owner)
     if "time" in offers:
         found |= _the_only(raw, "time", offers["time"], matters=bool(owner) or need_owner)
+    elif (
+        UNIX_TIME in likely.values() and _is_open(cells.table, "time") and columns.may_infer("time")
+    ):
+        names = listed(name for name in likely if likely[name] == UNIX_TIME)
+        say(
+            f"{raw['file'][0]}: {names} may hold Unix times, and is not used. If it dates the "
+            "posts, set --config.table.columns=time=NAME."
+        )
     if "image" in offers:
         found |= _the_only(raw, "image", offers["image"], matters=columns.has_photo_folder)
     # A table that needs none of the above keeps the ids and the order that it has always had.

@@ -20,7 +20,7 @@ _EXPORT_NAMES = {
     "post_id": "tweet_id id_str pin_id video_id set_id listing_id article_id item_number item_sku "
     "asin parent_asin guid handle",
     "time": "creation_timestamp create_time create_time_iso taken_at_timestamp created_utc "
-    "post_date pub_date published date",
+    "date_created post_date pub_date published date",
     "title": "product_title product_display_name prod_name item_name item_title name",
     "hashtags": "",
     "caption": "body_html body content raw_content tweet post post_text desc detail_desc "
@@ -35,6 +35,8 @@ KNOWN_NAMES = {
 }
 _ROLES = {name: role for role, names in KNOWN_NAMES.items() for name in names}
 SAMPLE_CELLS = 50
+UNIX_TIME = "unix time"  # Numbers that could be dates, though their column's name does not say so.
+_SERIAL = re.compile("(?i)(id|by|pk|no|number|order|code|sku|ean|gtin|phone|count|price)s?$")
 # Objects that only wrap a post's own fields, and places in a list.
 _WRAPPER = re.compile(
     r"\d+|tweet|post|pin|product|item|node|edges|object|data|fields|attributes|legacy|entities"
@@ -88,4 +90,6 @@ def likely_role(name: str, values: Column) -> str | None:
     names_photos = _PHOTO_WORD.search(name) and not re.search("(?i)page|post|source", name)
     if most(rf"""(?:{suffix})(?:$|[?,;|'"])""") or (names_photos and most(WEB)):
         return "image"
-    return "time" if look_like_dates(name, sample) else ""
+    if look_like_dates(name, sample):
+        return "time"
+    return UNIX_TIME if most(r"^1[2-9]\d{8}(\d{3})?$") and not _SERIAL.search(name) else ""

@@ -44,7 +44,9 @@ def fill_post_ids(posts: pl.DataFrame, source: Cells) -> pl.Series:
     # Finding a table's dates or photos by their values must not change the ids of its posts.
     has_text = (source.origins.keys() - source.inferred) & {*TEXT, "image_features"}
     found = source.inferred & ({"time", "image"} if has_text else {"time"})
-    for part in source.table.drop("file", *found).iter_slices(BATCH_ROWS):
+    # Nor must the place of the cache, to which embedded photos are written.
+    portable = pl.col("^image$").str.replace("^/.*/embedded/([0-9a-f]{64})", "$1")
+    for part in source.table.drop("file", *found).with_columns(portable).iter_slices(BATCH_ROWS):
         digest.update(part.write_csv(include_header=False).encode())
     # Two folders may hold the same list of 1.jpg, 2.jpg... beside different photos.
     digest.update(repr([file_size(path) for path in posts["image"].drop_nulls()]).encode())

@@ -70,8 +70,8 @@ def _first_photo(cell: pl.Expr) -> pl.Expr:
 def _root(file: Path, first_photo: str) -> Path:
     """The table's folder. A download's paths start at its top, up to two folders higher."""
     beside = (file if file.is_dir() else file.parent).resolve()  # For a data frame, this is ".".
-    roots = [beside, *beside.parents[:2]] if "/" in first_photo else []
-    return next((root for root in roots if file_size(f"{root}/{first_photo}") is not None), beside)
+    roots, folder = [beside, *beside.parents[:2]], first_photo.rpartition("/")[0]
+    return next((root for root in roots if file_size(f"{root}/{folder}") is not None), beside)
 
 
 def _under(folder: Path, names: pl.Series, search: bool) -> pl.Series:
@@ -153,6 +153,6 @@ def named_folder(option: str) -> Path | None:
 
 def file_size(path: str) -> int | None:
     try:
-        return Path(path).stat().st_size
+        return os.stat(path).st_size  # noqa: PTH116 (A Path for each photo is slow.)
     except (OSError, ValueError):
         return None

@@ -10,10 +10,10 @@ from fashion_its.posts.text import trimmed
 def fold_variants(cells: Cells, ids: pl.DataFrame) -> Cells:
     """Folds the rows that continue a product. `ids` has every column by which one may be named."""
     table = cells.table
-    if "parent" in table:
+    if "parent" in table and "title" in table:  # A reply, too, has a parent, but no title.
         parent = table["parent"].str.strip_prefix("id:")
         names_another = (parent.is_in(column.implode()) & (parent != column) for column in ids)
-        table = table.remove(pl.any_horizontal(False, *names_another)).drop("parent")
+        table = table.remove(pl.any_horizontal(False, *names_another))
     text = [name for name in TEXT if name in table]
     if text and "post_id" in table:
         # In a table of our own form, a row with no id is a post that is given one.

@@ -49,12 +49,13 @@ def titles_and_hashtags(cells: pl.DataFrame) -> pl.DataFrame:
         }
     ).lazy()
     tags = pl.col("hashtags")
+    # A list's quotes say where each tag ends, so there a tag may have several words.
+    listed = pl.when(tags.str.contains(r"""^\s*\[\s*['"]""")).then(tags)
     texts = texts.with_columns(
         single_spaced(pl.col("title")),
-        # A list's quotes say where each tag ends, so there a tag may have several words.
-        hashtags=pl.when(tags.str.contains(r"""^\s*\[\s*['"]"""))
-        .then(tags.str.extract_all(f"{_IN_TAG}+(?:[' ]{_IN_TAG}+)*"))
-        .otherwise(tags.str.extract_all(f"{_IN_TAG}+(?:'{_IN_TAG}+)*")),
+        listed.str.extract_all(f"{_IN_TAG}+(?:[' ]{_IN_TAG}+)*").fill_null(
+            tags.str.extract_all(f"{_IN_TAG}+(?:'{_IN_TAG}+)*")
+        ),
     )
     if cells["caption"].is_not_null().any():
         texts = _add_captions(texts, has_hashtags=cells["hashtags"].is_not_null().any())
@@ -81,7 +82,10 @@ def _add_captions(texts: pl.LazyFrame, has_hashtags: bool) -> pl.LazyFrame:
 
 def _decoded(cells: pl.Series) -> pl.Series:
     """NFC text without HTML tags or entities, even those that were escaped twice."""
-    text = cells.fill_null("").str.replace_all("#<span>", "#", literal=True)  # Mastodon's tags
+    text = cells.fill_null("")
+    if not text.str.contains("[<&]").any():
+        return text.str.normalize("NFC")
+    text = text.str.replace_all("#<span>", "#", literal=True)  # Mastodon's hashtags
     text = text.str.replace_all(_MARKUP, " ").str.replace_all("&(?:amp;)+", "&")
     meanings = {
         entity: html.unescape(entity)

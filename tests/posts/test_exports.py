@@ -120,6 +120,13 @@ def test_a_doubt_that_changes_no_post_is_a_warning(read):
     assert "'edited'" in warnings(edited)
 
 
+def test_numbers_that_may_be_dates_are_named(read):
+    text = f"owner,title,Zeitpunkt\na,new,{NEW}\na,old,{OLD}\n"
+    assert "'Zeitpunkt' may hold Unix times" in warnings(read(text))
+    assert titles(read(text, columns="time=Zeitpunkt")) == ["old", "new"]
+    assert not warnings(read(text, columns="time="))
+
+
 def test_other_columns_leave_a_plain_tables_posts_as_they_were(read):
     def posts(text):
         return rows(read(text), "owner", "post_id", "title", "hashtags")
@@ -147,7 +154,7 @@ def test_messages_are_logged_once_and_kept(read, caplog):
 
 
 def tweet(n, time, text):
-    user = {"id": 9, "name": "Ann A", "screen_name": "ann", "created_at": "2001-01-01"}
+    user = {"id": 9, "name": "Ann A", "screenName": "ann", "created_at": "2001-01-01"}
     return {"id": n, "created_at": time, "full_text": text, "user": user}
 
 
@@ -356,7 +363,7 @@ def test_photos_named_without_a_suffix(read, write, tmp_path):
 
 
 @pytest.mark.parametrize("name", ["image", "pixels"])
-def test_embedded_photos_are_stored_by_their_content(read, name):
+def test_embedded_photos_are_stored_by_their_content(read, name, tmp_path, monkeypatch):
     contents = [JPEG, PNG, JPEG]
     for cells in (contents, [{"bytes": data, "path": "0.jpg"} for data in contents]):
         posts = read(parquet(**{name: cells}, text=list("abc")), "a.parquet", need_owner=False)
@@ -364,6 +371,9 @@ def test_embedded_photos_are_stored_by_their_content(read, name):
         assert [path.read_bytes() for path in paths] == contents
         assert paths[0] == paths[2]
         assert paths[0].parent == cache_dir("embedded")
+    monkeypatch.setenv("FASHION_ITS_CACHE", str(tmp_path / "another cache"))
+    again = read_posts(tmp_path / "a.parquet", need_owner=False)
+    assert rows(again, "post_id") == rows(posts, "post_id")
 
 
 def test_a_hugging_face_image_folder(tmp_path, write):

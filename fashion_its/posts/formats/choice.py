@@ -71,7 +71,8 @@ def _tables(path: Path) -> list[Path]:
         raise InputError(f"{path} holds both {tables[0].name} and {tables[1].name}. Name one.")
     if tables:
         return _tables(tables[0])
-    described = [*path.glob("metadata.*"), *sorted(path.glob("[!.]*/metadata.*"))]
+    metadata = [*path.glob("metadata.*"), *sorted(path.glob("[!.]*/metadata.*"))]
+    described = [file for file in metadata if file.suffix in (".csv", ".jsonl", *PARQUET)]
     return (
         sorted(filter(_is_crawl, path.glob("[!.]*.json")))
         or [f for f in described if f.suffix in PARQUET or _mentions(f, b"file_name")]

@@ -75,7 +75,7 @@ def _separator(header: str) -> str:
 def _records(file: str, lines: Iterable[str], separator: str, first_row: int) -> Iterator[Record]:
     row, size, consumed = first_row, 0, []
     width, header_ends_in_cr = 0, False
-    cut: list[str] = []  # a row that ended in a lone CR, where the header did not
+    cut: list[str] = []  # a row that ended in a lone CR, unlike the header: it may not be whole
 
     def measured() -> Iterator[str]:
         nonlocal size
@@ -94,7 +94,7 @@ def _records(file: str, lines: Iterable[str], separator: str, first_row: int) ->
 
     for cells in csv.reader(measured(), delimiter=separator, skipinitialspace=True):
         # A stray quote is harmless within a line, but must not swallow the rows below it.
-        if len(consumed) > 1 or (cells and cells[-1].endswith(("\n", "\r"))):
+        if len(consumed) > 1 or (cells and cells[-1][-1:] in ("\n", "\r")):
             try:
                 list(csv.reader(consumed, delimiter=separator, skipinitialspace=True, strict=True))
             except csv.Error:
