@@ -138,7 +138,7 @@ def test_other_columns_leave_a_plain_tables_posts_as_they_were(read):
     assert posts("owner,title,made\na,hat,2020-01-01\na,cap,2020-01-02\n") == expected
     assert posts("user,title,tweet_id\na,hat,1\na,cap,2\n") == expected
     assert posts("user,name,text\na,Ann,hat\na,Ann,cap\n") == expected
-    nested = {"user": "a", "text": "hat", "product": {"name": "x", "id": 1}}
+    nested = {"user": "a", "text": "hat", "product": {"title": "x", "id": 1}}
     assert rows(read(json.dumps([nested]), "a.json"), "title") == [("hat",)]
 
 
