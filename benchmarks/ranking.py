@@ -13,9 +13,10 @@ from benchmarks.peers.layers import DEVICE, tensor
 from benchmarks.timing import Row, compared, race
 from fashion_its import Recommender
 from fashion_its.datasets.synthetic import PAPER_SHAPE
-from fashion_its.recommender import Catalogue
+from fashion_its.serving.recommender import Catalogue
 from fashion_its.studies.bench import matrix_rate
-from fashion_its.training import loop, recipe
+from fashion_its.training import loop
+from fashion_its.workdir import recipe
 
 TOP, SET_SIZE = 25, 10
 _PEER_OWNERS, _PEER_TILE = (100, 2000) if DEVICE.type == "cpu" else (1000, 50_000)

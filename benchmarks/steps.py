@@ -17,10 +17,11 @@ from fashion_its.runtime.mesh import device_mesh
 from fashion_its.runtime.precision import compute_dtype
 from fashion_its.studies import costs
 from fashion_its.studies.bench import matrix_rate
-from fashion_its.training import loop, recipe
+from fashion_its.training import loop
 from fashion_its.training.job import Job
 from fashion_its.training.logs import read_log
 from fashion_its.training.runner import Runner
+from fashion_its.workdir import recipe
 
 BRAND_SHAPE = "synthetic:owners=927,posts=30,image=4096,vocabulary=0,missing=0"
 ON_CPU = DEVICE.type == "cpu"

@@ -42,7 +42,7 @@ def posts_frame(recipe="owners=40,posts=12,image=8"):
     table = posts.table.select("owner", "post_id", "title", "hashtags", "vertical")
     if posts.image_features is None:
         return table
-    vectors = pl.Series(posts.image_features[:]).cast(pl.List(pl.Float32))
+    vectors = pl.Series(posts.image_features[:].astype(np.float32)).cast(pl.List(pl.Float32))
     return table.with_columns(image_features=vectors)
 
 

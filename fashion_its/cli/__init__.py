@@ -3,6 +3,7 @@
 import importlib
 import logging
 import os
+import signal
 import sys
 
 from fashion_its.cli import flags
@@ -24,6 +25,8 @@ def main() -> None:
         logger.propagate = False
         if not sys.stderr.isatty():  # A log file keeps every redraw of a progress bar.
             os.environ.setdefault("TQDM_MININTERVAL", "10")
+        sys.unraisablehook = _unless_after_failed_save
+        signal.signal(signal.SIGTERM, _terminate)
         importlib.import_module("fashion_its.cli.commands").run(command)
     except (InputError, RunError, PreemptedError) as error:
         _leave(str(error), error.exit_code)
@@ -31,8 +34,8 @@ def main() -> None:
         os._exit(0)
     except OSError as error:
         _leave(str(error), RunError.exit_code)
-    except KeyboardInterrupt:
-        _leave("Interrupted.", 130)
+    except KeyboardInterrupt as stop:
+        _leave("Interrupted.", 128 + (stop.args or [signal.SIGINT])[0])
     except (RuntimeError, ValueError) as error:
         # XLA has no class for a failed collective or a full device; only its message tells.
         text = str(error)
@@ -45,8 +48,19 @@ def main() -> None:
         _leave(f"Lost contact with another host: {text[:200]}\n{advice}", PeerLostError.exit_code)
 
 
+def _terminate(number: int, frame: object) -> None:
+    """Unwinds as Ctrl-C does, so that half-written files are removed."""
+    raise KeyboardInterrupt(number)
+
+
+def _unless_after_failed_save(unraisable: "sys.UnraisableHookArgs") -> None:
+    """TensorStore reports this for each array that was in flight when Orbax gave up."""
+    if str(unraisable.exc_value) != "Event loop is closed":
+        sys.__unraisablehook__(unraisable)
+
+
 def _leave(message: str, code: int) -> None:
     print(f"fashion-its: {message}", file=sys.stderr, flush=True)
-    if code == PeerLostError.exit_code:
-        os._exit(code)  # JAX's exit handler would wait for the lost host.
+    if code in (PeerLostError.exit_code, 128 + signal.SIGTERM):
+        os._exit(code)  # JAX's exit handler would wait for the other hosts.
     sys.exit(code)

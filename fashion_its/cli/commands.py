@@ -13,7 +13,7 @@ from fashion_its.runtime import hosts
 from fashion_its.runtime.caches import enable_compile_cache
 
 if TYPE_CHECKING:
-    from fashion_its.recommender import Recommender
+    from fashion_its.serving.recommender import Recommender
 
 Overrides = dict[str, str]
 
@@ -24,7 +24,7 @@ def run(command: Command) -> None:
     os.dup2(sys.stderr.fileno(), sys.stdout.fileno())
     sys.path.append(str(Path.cwd()))  # for plug-ins, as `python -m` does
     enable_compile_cache()
-    logging.getLogger("absl").setLevel(logging.ERROR)  # Orbax warns of what is meant.
+    logging.getLogger("absl").setLevel(logging.CRITICAL)  # Orbax logs the errors that it raises.
     hosts.join_job()
     if not hosts.is_first():
         logging.getLogger("fashion_its").setLevel(logging.ERROR)
@@ -34,7 +34,8 @@ def run(command: Command) -> None:
 
 
 def train(flags: Any, overrides: Overrides) -> str:
-    from fashion_its.training import loop, recipe
+    from fashion_its.training import loop
+    from fashion_its.workdir import recipe
 
     config = recipe.config_for(flags.data, flags.config, overrides)
     loop.train(config, flags.data, flags.workdir, catalogue=flags.encode)
@@ -43,7 +44,7 @@ def train(flags: Any, overrides: Overrides) -> str:
 
 def prepare(flags: Any, overrides: Overrides) -> str:
     from fashion_its.datasets import sources, summary
-    from fashion_its.training import recipe
+    from fashion_its.workdir import recipe
 
     config = recipe.pinned(recipe.config_for(flags.data, flags.config, overrides))
     settings, options = recipe.feature_settings(config), recipe.table_options(config)
@@ -51,7 +52,7 @@ def prepare(flags: Any, overrides: Overrides) -> str:
 
 
 def evaluate(flags: Any, overrides: Overrides) -> str:
-    from fashion_its import evaluation
+    from fashion_its.serving import evaluation
 
     recommender = _recommender(flags, overrides)
     model, config = recommender.model, override(recommender.model.config, overrides)
@@ -142,7 +143,7 @@ def stage(flags: Any, overrides: Overrides) -> str:
 
 
 def _recommender(flags: Any, overrides: Overrides) -> "Recommender":
-    from fashion_its.recommender import Recommender
-    from fashion_its.training.recipe import table_options
+    from fashion_its.serving.recommender import Recommender
+    from fashion_its.workdir.recipe import table_options
 
     return Recommender.load(flags.workdir, table_options(load_config("paper", overrides)))

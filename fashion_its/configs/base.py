@@ -25,7 +25,7 @@ def get_config() -> ConfigDict:
             },
             "model": {
                 "encoder": "fusion",
-                "metric": "full",  # a name in models/registry.py, or your_module:YourMetric
+                "metric": "full",  # a name in workdir/registry.py, or your_module:YourMetric
                 "options": {},  # fields of the metric
                 "images": True,
                 "hashtags": True,

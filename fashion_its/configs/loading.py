@@ -79,7 +79,7 @@ def override(config: Config, overrides: Mapping[str, Any]) -> Config:
         options = {"model.metric": "model.options", "train.objective": "train.options"}.get(key)
         if options and value != values[key]:  # The old class's options mean nothing to the new.
             kept = {k: v for k, v in values[options].items() if f"{options}.{k}" in overrides}
-            values[options] = dict(overrides.get(options, {})) | kept
+            values[options] = _converted(options, overrides.get(options, {}), {}) | kept
         values[key] = value
     return unflatten(values)
 

@@ -1,11 +1,7 @@
 """The prepared folder: posts and features by column, so that a host reads only its own rows."""
 
-import contextlib
 import dataclasses
-import shutil
-import tempfile
 import uuid
-from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -15,12 +11,12 @@ from etils import epath
 from fashion_its.errors import InputError
 from fashion_its.features import word_vectors
 from fashion_its.features.arrays import FeatureSettings, PostFeatures, Ragged
+from fashion_its.features.identity import with_content
 from fashion_its.runtime import files
-from fashion_its.runtime.caches import cache_dir
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 MANIFEST = "fashion_its.json"
-_UNFINISHED = ".unfinished"
+RECORDS = "fashion_posts-train.array_record-"  # and the shard's number
 
 
 def is_prepared(location: files.Location) -> bool:
@@ -32,29 +28,17 @@ def read_manifest(location: files.Location) -> dict[str, Any]:
     return files.read_manifest(files.locate(location) / MANIFEST, FORMAT_VERSION)
 
 
-def require_free(target: epath.Path) -> None:
-    """Refuses a place where a dataset could overwrite someone's files."""
-    if not target.exists() or is_prepared(target) or (target / _UNFINISHED).exists():
-        return
-    if not target.is_dir() or any(not path.name.startswith(".") for path in target.iterdir()):
-        raise InputError(f"{target} exists and is no prepared dataset; choose another --out.")
-
-
-@contextlib.contextmanager
-def publishing(target: epath.Path) -> Iterator[epath.Path]:
-    """A local folder to fill, whose files then move to `target`, the manifest last."""
-    remote = files.is_remote(target)
-    beside = cache_dir("scratch") if remote else target.parent
-    beside.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(prefix=f".{target.name}-", dir=beside) as staging:
-        yield epath.Path(staging)
-        target.mkdir(parents=True, exist_ok=True)
-        (target / _UNFINISHED).write_text("")
-        for stale in [target / MANIFEST, *target.glob("*.array_record-*"), *target.glob("glove-*")]:
-            stale.unlink(missing_ok=True)
-        for path in sorted(epath.Path(staging).iterdir(), key=lambda path: path.name == MANIFEST):
-            (files.copy if remote else shutil.move)(str(path), str(target / path.name))
-        (target / _UNFINISHED).unlink()
+def own_files(folder: epath.Path) -> set[str]:
+    """The names of the files that make up the dataset in `folder`."""
+    manifest = read_manifest(folder)
+    arrays = [*manifest["dense"], *["word-table"] * bool(manifest["words"])]
+    arrays += [f"{field}-{part}" for field in manifest["words"] for part in ("offsets", "words")]
+    return {
+        *(MANIFEST, "posts.parquet", "vocabulary.parquet", "dataset_info.json", "features.json"),
+        *(f"{name}.npy" for name in arrays),
+        *word_vectors.carried_files(manifest["settings"]["word_vectors"]),
+        *(path.name for path in folder.glob(f"{RECORDS}{'[0-9]' * 5}-of-{'[0-9]' * 5}")),
+    }
 
 
 def write_folder(folder: epath.Path, features: PostFeatures, **extra: object) -> None:
@@ -96,7 +80,7 @@ def read_folder(location: files.Location, source: str) -> PostFeatures:
     except (OSError, pl.exceptions.PolarsError) as error:
         raise InputError(f"{folder} is incomplete ({error}); prepare it again.") from error
     words = {f: Ragged(array(f"{f}-offsets")[:], array(f"{f}-words")[:]) for f in manifest["words"]}
-    return PostFeatures(
+    features = PostFeatures(
         table,
         source,
         settings,
@@ -106,3 +90,4 @@ def read_folder(location: files.Location, source: str) -> PostFeatures:
         word_table=array("word-table")[:] if words else None,
         notes=manifest["notes"],
     )
+    return with_content(features) if manifest["format_version"] == 1 else features

@@ -1,23 +1,29 @@
 """From what a user names (a table, a data frame, a prepared folder, `synthetic`) to features."""
 
+import contextlib
+import dataclasses
 import logging
 import os
-from pathlib import Path
+from collections.abc import Iterator
 from typing import Any
 
 import filelock
 import jax
+import numpy as np
+import polars as pl
+from etils import epath
 
-from fashion_its.datasets import folder, summary, synthetic
+from fashion_its.datasets import folder, publishing, summary, synthetic
 from fashion_its.errors import InputError
-from fashion_its.features import extract, photos, word_vectors
+from fashion_its.features import extract, word_vectors
 from fashion_its.features.arrays import FeatureSettings, PostFeatures
 from fashion_its.posts import TableOptions, read_posts, source_files
 from fashion_its.runtime import files, hosts, locks
-from fashion_its.runtime.caches import cache_dir, file_stamps, fingerprint
+from fashion_its.runtime.caches import cache_dir, cache_entry, file_stamps, fingerprint
 
 _log = logging.getLogger(__name__)
 Source = Any  # a path, `synthetic`, or a pandas or polars data frame
+_PHOTO_CHUNKS = ".fashion-its-photos"
 
 
 def load_features(
@@ -27,6 +33,7 @@ def load_features(
     features = hosts.together(lambda: _load(source, settings, options, need_owner))
     if need_owner and features.table["owner"].has_nulls():
         raise InputError(f"{features.source} has posts with no owner; only a catalogue may.")
+    features = _latest(features, source, options)
     for line in summary.problems(features):
         _log.warning(line)
     return features
@@ -39,27 +46,85 @@ def prepare(
     from fashion_its.datasets.tfds_records import write_records
 
     target = files.locate(out)
-    hosts.on_first(lambda: folder.require_free(target))
+    hosts.on_first(lambda: publishing.require_free(target))
+    require_usable_options(source, options)
     features = hosts.together(lambda: _read(source, options, need_owner=False))
-    photo_chunks = target.parent / f".{target.name}-photos"
+    features = _latest(features, source, options)
     divided = jax.process_count() > 1 and "image" in extract.lacks(features, settings)
-    if divided:
-        hosts.on_first(lambda: photo_chunks.mkdir(parents=True, exist_ok=True))
-        locks.require_shared(photo_chunks)
-        features = extract.add_photos(features, settings, shared=photo_chunks)
 
     def write() -> None:
         nonlocal features
         features = extract.complete(features, settings)
-        with folder.publishing(target) as staging:
+        extract.require_photos(features)
+        with publishing.publishing(target) as staging:
             write_records(staging, features)
             word_vectors.carry(features.settings.word_vectors, target=staging)
-            folder.write_folder(staging, features)
-        if divided:
-            photo_chunks.rmtree()
+            folder.write_folder(staging, features, table=_read_with(source, options))
+        if (target / _PHOTO_CHUNKS).exists():
+            (target / _PHOTO_CHUNKS).rmtree()
 
-    hosts.on_first(write)
+    with _removed_if_empty(target), locks.exclusive(target):
+        if divided:
+            features = extract.add_photos(features, settings, shared=target / _PHOTO_CHUNKS)
+        hosts.on_first(write)
     return features
+
+
+@contextlib.contextmanager
+def _removed_if_empty(target: epath.Path) -> Iterator[None]:
+    existed = target.exists()
+    try:
+        yield
+    finally:
+        if not existed and hosts.is_first():
+            with contextlib.suppress(OSError):
+                if {path.name for path in target.iterdir()} <= {locks.LOCK_FILE}:
+                    target.rmtree()
+
+
+def require_usable_options(source: Source, options: TableOptions, strict: bool = True) -> None:
+    """Table options other than `latest_posts` need the table, and these posts have left theirs."""
+    if is_table(source):
+        return
+    used = _read_with(source, options)
+    unused = [
+        f"--config.table.{name}"
+        for name, value in dataclasses.asdict(options).items()
+        if value and name != "latest_posts" and value != (used or {}).get(name)
+    ]
+    message = (
+        f"{' and '.join(unused)} cannot be applied to {source}, which is not a table. "
+        "Give such options to `prepare`, with the table."
+    )
+    if unused and strict and used is not None:
+        raise InputError(message)
+    if unused:
+        _log.warning(message)
+
+
+def _read_with(source: Source, options: TableOptions) -> dict[str, Any] | None:
+    """The options that the posts' table is read with. Format version 1 did not record them."""
+    if stored_settings(source):
+        return folder.read_manifest(source).get("table")
+    return {} if synthetic.is_synthetic(source) else dataclasses.asdict(options)
+
+
+def is_table(source: Source) -> bool:
+    return not (synthetic.is_synthetic(source) or stored_settings(source))
+
+
+def _latest(features: PostFeatures, source: Source, options: TableOptions) -> PostFeatures:
+    """Applies `latest_posts` to posts that did not come through the table reader."""
+    if not options.latest_posts or is_table(source):
+        return features
+    age = pl.col("position").rank(descending=True).over("owner")
+    kept = features.table.select((age <= options.latest_posts) | pl.col("owner").is_null())
+    rows = np.flatnonzero(kept.to_series().to_numpy())
+    if len(rows) == len(features):
+        return features
+    reason = f"older than the owner's {options.latest_posts:,} latest"
+    left_out = features.notes["left_out"] | {reason: len(features) - len(rows)}
+    return features.take(rows).replace(notes=features.notes | {"left_out": left_out})
 
 
 def stored_settings(source: Source) -> FeatureSettings | None:
@@ -77,10 +142,17 @@ def _read(source: Source, options: TableOptions, need_owner: bool) -> PostFeatur
     if synthetic.is_synthetic(source):
         return extract.from_posts(synthetic.synthetic_posts(source))
     if stored_settings(source):
-        return folder.read_folder(source, os.fspath(source))
+        return _with_messages(folder.read_folder(source, os.fspath(source)))
     if _is_path(source) and files.is_remote(source):
         raise InputError(f"{source} is no prepared dataset; run `prepare` with --out={source}.")
     return extract.from_posts(read_posts(source, options, need_owner))
+
+
+def _with_messages(features: PostFeatures) -> PostFeatures:
+    """Says again what the reader said when it read the table."""
+    for level, text in features.notes.get("messages", []):
+        _log.log(level, "%s", text)
+    return features
 
 
 def _load(
@@ -88,37 +160,34 @@ def _load(
 ) -> PostFeatures:
     if not isinstance(source, str | os.PathLike):
         return extract.complete(_read(source, options, need_owner), settings)
-    place, version = os.fspath(source), ""
+    name = place = os.fspath(source)
+    version, features = "", None
     if stored_settings(source):
-        stored = _read(source, options, need_owner)
-        if not extract.lacks(stored, settings):
-            return stored
+        features = _read(source, options, need_owner)
+        if not extract.lacks(features, settings):
+            return features
         place, version = str(files.locate(source)), folder.read_manifest(source)["id"]
     elif _is_path(source) and not files.is_remote(source):
         place, version = str(files.locate(source)), file_stamps(source_files(source, options))
-    slot = fingerprint(folder.FORMAT_VERSION, place, vars(settings), vars(options), need_owner)
-    cached = files.locate(cache_dir("posts") / slot)
-    with filelock.FileLock(f"{cached}.lock"):
-        if folder.is_prepared(cached):
-            features = folder.read_folder(cached, os.fspath(source))
-            if folder.read_manifest(cached)["stamp"] == [version, _photos(features, settings)]:
-                return features
-        features = _read(source, options, need_owner)
-        # Stamped before the photos are read, so that one which changes meanwhile is noticed.
-        stamp = [version, _photos(features, settings)]
-        with folder.publishing(cached) as staging:
-            folder.write_folder(staging, extract.complete(features, settings), stamp=stamp)
-        return folder.read_folder(cached, os.fspath(source))
+    # The photo settings are in the stamp, since they mean nothing to posts with no photos.
+    text_settings = settings.word_vectors, settings.sentences
+    slot = fingerprint(folder.FORMAT_VERSION, place, text_settings, vars(options), need_owner)
 
+    def stamp(posts: PostFeatures) -> list[str]:
+        return [version, extract.outside_stamp(posts, settings)]
 
-def _photos(features: PostFeatures, settings: FeatureSettings) -> str:
-    """A digest of all that photo features depend on."""
-    paths = features.table["image"].drop_nulls().unique().sort().to_list()
-    if (
-        not paths
-        or extract.GIVEN in (settings.image, features.settings.image)
-        or not settings.image
-    ):
-        return ""
-    label_maps = sorted(Path(settings.label_maps).rglob("*")) if settings.label_maps else []
-    return photos.photo_version(settings.image) + file_stamps(paths + label_maps)
+    cached, target = cache_entry("posts", slot), files.locate(cache_dir("posts") / slot)
+    with filelock.FileLock(f"{target}.lock"):
+        kept = folder.read_folder(cached, name) if folder.is_prepared(cached) else None
+        made_from = kept and folder.read_manifest(cached)["stamp"]
+        # Which file a photo's name stands for depends on what has been downloaded by now.
+        is_settled = kept and not (options.photos or kept.notes.get("unreadable"))
+        if kept and is_settled and not features and made_from == stamp(kept):
+            return _with_messages(kept)
+        features = features or _read(source, options, need_owner)
+        now = stamp(features)
+        if kept and made_from == now:
+            return kept
+        with publishing.publishing(target) as staging:
+            folder.write_folder(staging, extract.complete(features, settings), stamp=now)
+        return folder.read_folder(target, name)

@@ -9,6 +9,7 @@ import pyarrow
 from fashion_its.errors import InputError
 from fashion_its.features.arrays import LazyRows, Ragged, Rows
 from fashion_its.posts import SCHEMA, Posts
+from fashion_its.runtime.files import BFLOAT16
 
 NAME = "synthetic"
 # The benchmarks' posts: Poisson(6) hashtag and Poisson(3) title words, by Zipf's law from 20,000.
@@ -123,6 +124,6 @@ def _images(rng: np.random.Generator, recipe: Recipe, themes: np.ndarray) -> Laz
     noise = 0.5 * rng.standard_normal((_NOISE_VECTORS, recipe.image), np.float32)
 
     def compute(rows: Rows) -> np.ndarray:
-        return points[rows] @ mixing + noise[rows % _NOISE_VECTORS]
+        return (points[rows] @ mixing + noise[rows % _NOISE_VECTORS]).astype(BFLOAT16)
 
     return LazyRows((themes.shape[1], recipe.image), compute)

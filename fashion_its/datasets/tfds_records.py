@@ -11,11 +11,11 @@ from etils import epath
 from tensorflow_datasets.proto.tf_example_generated_pb2 import Example
 from tqdm import tqdm
 
+from fashion_its.datasets.folder import RECORDS
 from fashion_its.errors import RunError
-from fashion_its.features.arrays import PostFeatures
+from fashion_its.features.arrays import PostFeatures, dtype_of
 from fashion_its.runtime import files
 
-NAME = "fashion_posts"
 _TEXT_COLUMNS = ("owner", "post_id", "time", "title", "image", "vertical", "split")
 _POSTS_A_SHARD = 32_768
 
@@ -29,14 +29,14 @@ def write_records(folder: epath.Path, features: PostFeatures) -> None:
     spec["hashtags"] = tfds.features.Sequence(tfds.features.Text())
     image_type: type = np.float32
     if (images := features.dense.get("image")) is not None:
-        if _fits_float16(images):
+        if dtype_of(images) == files.BFLOAT16 and _fits_float16(images):
             image_type = np.float16
         spec["image_features"] = tfds.features.Tensor(
             shape=images.shape[1:], dtype=image_type, encoding="bytes"
         )
     size = 0
     for number, rows in enumerate(tqdm(shards, "Writing records", leave=False, delay=2)):
-        shard = Path(folder) / f"{NAME}-train.array_record-{number:05d}-of-{len(shards):05d}"
+        shard = Path(folder) / f"{RECORDS}{number:05d}-of-{len(shards):05d}"
         _write_shard(shard, features.take(rows), image_type)
         size += shard.stat().st_size
     lengths = [len(rows) for rows in shards]

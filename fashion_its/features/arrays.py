@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
-import hashlib
+import os
 import tempfile
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -13,9 +13,10 @@ import polars as pl
 from jaxtyping import Float, Int
 
 from fashion_its.runtime.caches import cache_dir
-from fashion_its.runtime.files import BFLOAT16, blocks
+from fashion_its.runtime.files import BFLOAT16, blocks, named_errors
 
 Rows = Int[np.ndarray, " rows"]
+GIVEN = "given"  # the `FeatureSettings.image` of a table's own image_features
 TEXT_FIELDS = ("hashtags", "title")
 _IN_MEMORY_BYTES = 256 << 20
 
@@ -34,6 +35,11 @@ class Ragged(NamedTuple):
     def take(self, rows: Rows) -> Ragged:
         starts, lengths = self.offsets[rows], self.offsets[rows + 1] - self.offsets[rows]
         return Ragged.from_lengths(lengths, self.ids[runs(starts, lengths)])
+
+
+def thinned(rows: Rows, most: int) -> Rows:
+    """Evenly spaced rows, enough to fit statistics on."""
+    return rows[np.linspace(0, len(rows) - 1, min(len(rows), most)).astype(int)]
 
 
 def runs(starts: Rows, lengths: Rows) -> Int[np.ndarray, " total"]:
@@ -61,15 +67,30 @@ def scratch(rows: int, width: int, dtype: np.dtype = BFLOAT16) -> np.ndarray:
     """Zeros, on disk when there are many; the file goes when the array does."""
     if rows * width * dtype.itemsize <= _IN_MEMORY_BYTES:
         return np.zeros((rows, width), dtype)
-    with tempfile.TemporaryFile(dir=cache_dir("scratch")) as file:
+    with named_errors(folder := cache_dir("scratch")), tempfile.TemporaryFile(dir=folder) as file:
+        # A mapped file that finds the disk full kills the process, so its room is taken now.
+        if hasattr(os, "posix_fallocate"):
+            os.posix_fallocate(file.fileno(), 0, rows * width * dtype.itemsize)
         return np.asarray(np.memmap(file, dtype, "w+", shape=(rows, width)))
+
+
+def dtype_of(matrix: Any) -> np.dtype:
+    return matrix[:1].dtype
+
+
+def copied(matrix: Any, dtype: np.dtype) -> np.ndarray:
+    """All rows of an array or of `LazyRows`, a block at a time."""
+    values = scratch(len(matrix), matrix.shape[1], dtype)
+    for part in blocks(len(values), 8 * values.shape[1]):
+        values[part] = matrix[part]
+    return values
 
 
 @dataclasses.dataclass(frozen=True)
 class FeatureSettings:
     """Which features posts have, or should get. An empty string means none."""
 
-    image: str = ""  # whole, garments, or given for a table's own image_features
+    image: str = ""  # whole, garments or given
     label_maps: str = ""
     label_scheme: str = "lip"
     word_vectors: str = ""
@@ -90,7 +111,8 @@ class PostFeatures:
     table: pl.DataFrame
     source: str
     settings: FeatureSettings = FeatureSettings()
-    dense: dict[str, Any] = dataclasses.field(default_factory=dict)  # [posts, width] bfloat16
+    # [posts, width]: float32 for a table's own image_features, and bfloat16 for what we compute
+    dense: dict[str, Any] = dataclasses.field(default_factory=dict)
     words: dict[str, Ragged] = dataclasses.field(default_factory=dict)
     vocabulary: pl.Series = dataclasses.field(default_factory=lambda: pl.Series(dtype=pl.String))
     word_table: Float[np.ndarray, "words width"] | None = None
@@ -101,10 +123,6 @@ class PostFeatures:
 
     def column(self, name: str) -> np.ndarray:
         return self.table[name].to_numpy()
-
-    def content_digest(self) -> str:
-        """Changes with what any row holds, or with the rows' order."""
-        return hashlib.sha256(self.column("content").tobytes()).hexdigest()[:24]
 
     def replace(self, **changes: Any) -> PostFeatures:
         return dataclasses.replace(self, **changes)
@@ -123,14 +141,7 @@ class PostFeatures:
 
     def materialised(self) -> PostFeatures:
         """The same posts, with each lazy column computed once."""
-
-        def computed(matrix: Any) -> np.ndarray:
-            values = scratch(*matrix.shape)
-            for part in blocks(len(values), 8 * values.shape[1]):
-                values[part] = matrix[part]
-            return values
-
-        return self.replace(dense={name: computed(rows) for name, rows in self.dense.items()})
+        return self.replace(dense={n: copied(x, dtype_of(x)) for n, x in self.dense.items()})
 
 
 def is_empty() -> pl.Expr:

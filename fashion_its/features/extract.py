@@ -1,8 +1,7 @@
 """Giving posts the features that a model asks for. Each stage runs only if its setting differs."""
 
 import dataclasses
-import hashlib
-from collections.abc import Iterable
+from pathlib import Path
 from typing import Any
 
 import jax
@@ -12,13 +11,21 @@ from tqdm import tqdm
 
 from fashion_its.errors import InputError
 from fashion_its.features import photos, word_vectors
-from fashion_its.features.arrays import FeatureSettings, PostFeatures, caption, scratch
+from fashion_its.features.arrays import (
+    GIVEN,
+    FeatureSettings,
+    PostFeatures,
+    caption,
+    dtype_of,
+    scratch,
+)
+from fashion_its.features.identity import digests, with_content
 from fashion_its.features.words import number_words
 from fashion_its.posts import Posts
 from fashion_its.runtime import hosts
+from fashion_its.runtime.caches import file_stamps, fingerprint
 from fashion_its.runtime.files import BFLOAT16, Location, blocks
 
-GIVEN = "given"
 _TEXTS_AT_ONCE = 100_000
 
 
@@ -30,14 +37,16 @@ def from_posts(posts: Posts) -> PostFeatures:
         position=pl.int_range(pl.len()),
         has_image=False,
         greyscale=False,
-        photo=pl.Series(_digests(p.encode() for p in paths) * (paths != "").to_numpy()),
+        photo=pl.Series(digests(p.encode() for p in paths) * (paths != "").to_numpy()),
     )
-    features = PostFeatures(table, posts.source, notes={"left_out": posts.left_out})
+    notes = {"left_out": posts.left_out, "messages": posts.messages}
+    features = PostFeatures(table, posts.source, notes=notes)
     if posts.image_features is None:
-        return _with_content(features)
+        return with_content(features)
     rows = table["feature_row"].fill_null(-1).to_numpy()
-    values, digests = _copy_rows(features, posts.image_features, rows)
-    return _with_images(features, FeatureSettings(image=GIVEN), values, digests)
+    dtype = BFLOAT16 if dtype_of(posts.image_features) == BFLOAT16 else np.dtype(np.float32)
+    copies = _copy_rows(features, posts.image_features, rows, dtype)
+    return _with_images(features, FeatureSettings(image=GIVEN), *copies)
 
 
 def lacks(features: PostFeatures, wanted: FeatureSettings) -> list[str]:
@@ -57,6 +66,9 @@ def lacks(features: PostFeatures, wanted: FeatureSettings) -> list[str]:
 def complete(features: PostFeatures, wanted: FeatureSettings) -> PostFeatures:
     """Adds what is wanted and missing."""
     stages = lacks(features, wanted)
+    # Stamped before the photos are read, so that one which changes meanwhile shows.
+    stamp = fingerprint(features.notes.get("stamp"), outside_stamp(features, wanted))
+    features = features.replace(notes=features.notes | {"stamp": stamp})
     if "image" in stages:
         features = add_photos(features, wanted)
     if "word_vectors" in stages:
@@ -64,6 +76,43 @@ def complete(features: PostFeatures, wanted: FeatureSettings) -> PostFeatures:
     if "sentences" in stages:
         features = _add_sentences(features, wanted.sentences)
     return features
+
+
+def outside_stamp(features: PostFeatures, wanted: FeatureSettings) -> str:
+    """A digest of all that the wanted features are made from, other than the table."""
+    paths = features.table["image"].drop_nulls().unique().sort().to_list()
+    folders = [wanted.word_vectors, wanted.sentences]
+    parts: list[object] = [paths]
+    if paths and wanted.image and GIVEN not in (wanted.image, features.settings.image):
+        parts = [photos.photo_version(wanted.image), file_stamps(paths)]
+        if wanted.label_maps:
+            numbering = photos.numbering_files(Path(wanted.label_maps).expanduser())
+            parts += [wanted.label_scheme, file_stamps(numbering)]
+            folders.append(wanted.label_maps)
+    for folder in filter(Path.is_dir, (Path(name).expanduser() for name in folders if name)):
+        parts.append(file_stamps(sorted(folder.rglob("*"))))
+    return fingerprint(parts)
+
+
+def from_photos_only(features: PostFeatures, wanted: FeatureSettings) -> PostFeatures:
+    """For a model that computes photo features itself: to it, any others are mere numbers."""
+    if features.settings.image != GIVEN or wanted.image in ("", GIVEN):
+        return features
+    if features.table["image"].is_null().all():
+        raise InputError(
+            f"{features.source} has image_features, but the model was trained on features that it "
+            f"computes from photos (features.image={wanted.image}). Add an image column, or "
+            "ignore the vectors with --config.table.columns=image_features="
+        )
+    settings = dataclasses.replace(features.settings, image="")
+    return complete(features.replace(settings=settings), wanted)
+
+
+def require_photos(features: PostFeatures) -> None:
+    """To train without any of a table's photos is surely a mistake, though to serve is not."""
+    unreadable = features.notes.get("unreadable", [])
+    if len(unreadable) > 1 and not features.table["has_image"].any():
+        raise InputError(f"{features.source}: no photo can be read; the first is {unreadable[0]}")
 
 
 def add_photos(
@@ -94,9 +143,7 @@ def add_photos(
     unreadable = [
         f"row {row}: {path}: {found.problems[path]}" for row, path in broken["row", "image"].rows()
     ]
-    if not found.readable.any() and len(paths) > 1:
-        raise InputError(f"{features.source}: no photo can be read; the first is {unreadable[0]}")
-    values, _ = _copy_rows(features, found.values, rows)
+    values, _ = _copy_rows(features, found.values, rows, BFLOAT16)
     present = rows >= 0
     notes: dict[str, Any] = {"unreadable": unreadable}
     if wanted.image == "garments":
@@ -110,10 +157,10 @@ def add_photos(
 
 
 def _copy_rows(
-    features: PostFeatures, matrix: Any, rows: np.ndarray
+    features: PostFeatures, matrix: Any, rows: np.ndarray, dtype: np.dtype
 ) -> tuple[np.ndarray, np.ndarray]:
-    """matrix[rows] in bfloat16 and a digest of each row, with zeros where a row is -1."""
-    values, digests = scratch(len(rows), matrix.shape[1]), np.zeros(len(rows), np.uint64)
+    """matrix[rows] and a digest of each row, with zeros where a row is -1."""
+    values, photo = scratch(len(rows), matrix.shape[1], dtype), np.zeros(len(rows), np.uint64)
     having = np.flatnonzero(rows >= 0)
     having = having[np.argsort(rows[having], kind="stable")]  # Read the source front to back.
     parts = list(blocks(len(having), 8 * matrix.shape[1]))
@@ -127,33 +174,25 @@ def _copy_rows(
             raise InputError(
                 f"{features.source}, row {row}: image_features must be finite and below 1e15."
             )
-        values[posts] = packed = block.astype(BFLOAT16)
-        digests[posts] = _digests(packed.view(np.uint8))
-    return values, digests
+        values[posts] = packed = np.ascontiguousarray(block, dtype)
+        photo[posts] = digests(packed.view(np.uint8))
+    return values, photo
 
 
 def _with_images(
-    features: PostFeatures, made: FeatureSettings, values: np.ndarray, digests: np.ndarray
+    features: PostFeatures, made: FeatureSettings, values: np.ndarray, photo: np.ndarray
 ) -> PostFeatures:
+    # A row of zeros is how encoders are told that there is no photo.
+    zeros = digests([np.zeros(values.shape[1], values.dtype).tobytes()])
     settings = dataclasses.replace(
         features.settings,
         image=made.image,
         label_maps=made.label_maps,
         label_scheme=made.label_scheme,
     )
-    table = features.table.with_columns(photo=digests, has_image=digests != 0)
+    table = features.table.with_columns(photo=photo, has_image=(photo != 0) & (photo != zeros))
     dense = features.dense | {"image": values}
-    return _with_content(features.replace(table=table, settings=settings, dense=dense))
-
-
-def _with_content(features: PostFeatures) -> PostFeatures:
-    texts = features.table.select(caption() + "\0" + pl.col("photo").cast(pl.String)).to_series()
-    content = _digests(text.encode() for text in texts)
-    return features.replace(table=features.table.with_columns(content=content))
-
-
-def _digests(items: Iterable[Any]) -> np.ndarray:
-    return np.frombuffer(b"".join(hashlib.sha256(item).digest()[:8] for item in items), "<u8")
+    return with_content(features.replace(table=table, settings=settings, dense=dense))
 
 
 def _add_words(features: PostFeatures, name: str) -> PostFeatures:

@@ -60,12 +60,14 @@ def open_source(name: str) -> Source:
     return _Glove(_glove_folder(name)) if name.startswith(_GLOVE) else _HubModel(name)
 
 
+def carried_files(name: str) -> tuple[str, ...]:
+    return ("glove-words.parquet", "glove-vectors.npy") if name.startswith(_GLOVE) else ()
+
+
 def carry(name: str, *, source: files.Location = "", target: files.Location = "") -> None:
     """Copies a GloVe table between the cache and a dataset or workdir, which keep their own."""
-    if not name.startswith(_GLOVE):
-        return
-    source, target = source or _glove_folder(name), target or _glove_folder(name)
-    for file in ("glove-words.parquet", "glove-vectors.npy"):
+    for file in carried_files(name):
+        source, target = source or _glove_folder(name), target or _glove_folder(name)
         if not (files.locate(target) / file).exists():
             files.locate(target).mkdir(parents=True, exist_ok=True)
             files.copy(files.locate(source) / file, files.locate(target) / file)

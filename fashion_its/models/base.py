@@ -28,6 +28,9 @@ class Encoder(nn.Module):
     # True if `fit_inputs` suits the owners that it saw better than new ones. The metric then
     # learns on half of the owners, through a fit to the other half.
     cross_fitted: ClassVar[bool] = False
+    # A post that has none of these is not ranked. `text` is any character; `words` leaves out
+    # punctuation.
+    reads: ClassVar[tuple[str, ...]] = ("photos", "text")
 
     dtype: Any = jnp.float32
 

@@ -1,6 +1,6 @@
 """The paper's post encoder: attentive averaging of words (Eq. 1) and gated fusion (Eq. 2-3)."""
 
-from typing import Any
+from typing import Any, ClassVar
 
 import flax.linen as nn
 import jax
@@ -43,6 +43,8 @@ class AttentiveAverage(nn.Module):
 
 class GatedFusion(Encoder):
     """Has layers only for the modalities that the batch holds."""
+
+    reads: ClassVar[tuple[str, ...]] = ("photos", "words")
 
     width: int = 256
     attention: bool = True

@@ -1,23 +1,18 @@
 """Encoders that read photo features alone: PCD's tower, and the features as they are."""
 
+from typing import ClassVar
+
 import flax.linen as nn
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, UInt32
 
 from fashion_its.errors import InputError
-from fashion_its.features.arrays import PostFeatures, Rows
+from fashion_its.features.arrays import PostFeatures, Rows, thinned
 from fashion_its.models.base import Encoder, Statistics
 from fashion_its.models.layers import MLP, Dense
 from fashion_its.runtime.randomness import dropout
 from fashion_its.store.shards import Batch
-
-_FITTED_POSTS = 20_000
-
-
-def thinned(rows: Rows, most: int = _FITTED_POSTS) -> Rows:
-    """Evenly spaced rows, enough to fit statistics on."""
-    return rows[np.linspace(0, len(rows) - 1, min(len(rows), most)).astype(int)]
 
 
 def fit_standardiser(features: PostFeatures, rows: Rows) -> Statistics:
@@ -44,6 +39,8 @@ def standardised(
 
 class FrozenPhotos(Encoder):
     """The photo features themselves."""
+
+    reads: ClassVar[tuple[str, ...]] = ("photos",)
 
     standardise: bool = False
 

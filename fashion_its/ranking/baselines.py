@@ -13,9 +13,8 @@ import scipy.sparse
 from jaxtyping import Float
 
 from fashion_its.features import ngrams
-from fashion_its.features.arrays import PostFeatures, Ragged, Rows, caption
+from fashion_its.features.arrays import PostFeatures, Ragged, Rows, caption, thinned
 from fashion_its.features.words import split_words
-from fashion_its.models.photo_encoders import thinned
 from fashion_its.ranking.protocols import Trials
 
 _log = logging.getLogger(__name__)

@@ -11,6 +11,7 @@ from jaxtyping import Float
 from fashion_its.features.arrays import PostFeatures, Ragged, Rows, is_empty
 from fashion_its.ranking import measures
 from fashion_its.ranking.scorer import Scorer, Sets, require_finite
+from fashion_its.store.splits import repeats
 
 RECALLS = {f"recall@{k}": k for k in (1, 10, 25)}
 BRAND_MEASURES = ("auc", "cauc", "ndcg@10", "ndcg@50", "medr")
@@ -92,13 +93,20 @@ def _by_owner(table: pl.DataFrame) -> pl.DataFrame:
     return pl.DataFrame({"owner": names} | means)
 
 
-def brand_trials(posts: pl.DataFrame, held_out: pl.Expr, history: pl.Expr, authors: bool) -> Trials:
-    """Each brand, given its history, ranks the held-out posts of all brands."""
-    posts = posts.with_columns(in_pool=held_out, in_history=history & ~held_out)
+def brand_trials(
+    posts: pl.DataFrame,
+    held_out: pl.Expr,
+    history: pl.Expr,
+    authors: bool,
+    served: pl.Expr | bool = True,
+) -> Trials:
+    """Each brand that is served ranks, given its history, the held-out posts of all brands."""
+    posts = posts.with_columns(in_pool=held_out)
+    posts = posts.with_columns(in_history=history & ~repeats(pl.col("in_pool")))
     judged = posts.filter(
         pl.col("in_pool").any().over("owner") & pl.col("in_history").any().over("owner")
     )
-    pool, older = judged.filter("in_pool"), judged.filter("in_history")
+    pool, older = judged.filter("in_pool"), judged.filter("in_history", served)
     groups = older["owner"].rle().struct.unnest()
     sets = Ragged.from_lengths(groups["len"].to_numpy(), older["at"].to_numpy())
     facts = {

@@ -9,7 +9,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax.sharding import Mesh
-from jaxtyping import Array, Float, Int
+from jaxtyping import Array, Bool, Float, Int
 from tqdm import tqdm
 
 from fashion_its.errors import DivergedError
@@ -20,7 +20,7 @@ from fashion_its.runtime import hosts
 from fashion_its.runtime import mesh as meshes
 from fashion_its.runtime.mesh import AXIS, SPLIT, WHOLE
 from fashion_its.runtime.shapes import bucket, ceil_div, pad_rows, round_up
-from fashion_its.store.shards import Batch, host_batch
+from fashion_its.store.shards import Batch, as_floats, as_stored, host_batch
 
 Encoded = Float[np.ndarray, "posts width"]
 
@@ -49,6 +49,7 @@ class Candidates(NamedTuple):
 
     posts: Encoded
     shards: Float[Array, "padded width"]
+    eligible: Bool[Array, " padded"]  # False for padding, and for posts that no one may be given
 
 
 @dataclasses.dataclass
@@ -93,16 +94,21 @@ class Scorer:
             done += len(block)
         return encoded
 
-    def place(self, posts: Encoded) -> Candidates:
+    def place(
+        self, posts: Encoded, eligible: Bool[np.ndarray, " posts"] | None = None
+    ) -> Candidates:
         size = ceil_div(len(posts), self.mesh.size)
         if size < self.tiling.queries:  # Small catalogues share a few compiled shapes.
             size = min(bucket(size, 64), self.tiling.queries)
 
-        def part(device: int) -> np.ndarray:
-            rows = pad_rows(posts[device * size : (device + 1) * size], size)
-            return rows.view(np.uint16) if rows.dtype == jnp.bfloat16 else rows
+        mask = np.ones(len(posts), bool) if eligible is None else eligible
 
-        return Candidates(posts, meshes.split(self.mesh, part))
+        def part(device: int) -> tuple[np.ndarray, np.ndarray]:
+            rows = slice(device * size, (device + 1) * size)
+            stored = as_stored(pad_rows(posts[rows], size), keep_float32=True)
+            return stored, pad_rows(mask[rows], size)
+
+        return Candidates(posts, *meshes.split(self.mesh, part))
 
     def profiles(self, sets: Sets) -> Iterator[tuple[Rows, Profile]]:
         """Batches of sets of similar size, with their profiles; a short batch repeats its last."""
@@ -163,14 +169,10 @@ class Tile(NamedTuple):
     fresh: Int[Array, ""]  # The last tile is moved back to fit; its rows are new from here on.
 
     def read(self, count: int | None = None) -> Float[Array, "count width"]:
-        return _floats(jax.lax.dynamic_slice_in_dim(self.shard, self.start, count or self.size))
+        return as_floats(jax.lax.dynamic_slice_in_dim(self.shard, self.start, count or self.size))
 
     def pick(self, places: Int[Array, "*places"]) -> Float[Array, "*places width"]:
-        return _floats(self.shard[self.start + places])
-
-
-def _floats(rows: Array) -> Array:
-    return jax.lax.bitcast_convert_type(rows, jnp.bfloat16) if rows.dtype == jnp.uint16 else rows
+        return as_floats(self.shard[self.start + places])
 
 
 def fold_tiles(

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 from jax.sharding import Mesh
-from jaxtyping import Array, Float, Int
+from jaxtyping import Array, Bool, Float, Int
 
 from fashion_its.models.base import Profile
 from fashion_its.models.method import Method, Variables
@@ -42,6 +42,17 @@ def _any_passing(state: tuple[Shortlist, TileScores]) -> Array:
     return best.passing(bounds) > 0
 
 
+def _within(bans: Int[Array, "owners bans"], first: Array, size: int) -> Int[Array, "owners _"]:
+    """Each owner's banned places in a tile; the rest are past its end."""
+    if bans.shape[1] > size:  # An owner with a huge back catalogue must not slow every tile.
+
+        def window(own: Array) -> Array:
+            return jax.lax.dynamic_slice_in_dim(own, jnp.searchsorted(own, first), size)
+
+        bans = jax.vmap(window)(bans)
+    return jnp.where(bans >= first, bans - first, size)
+
+
 @functools.partial(jax.jit, static_argnums=(0, 1, 2, 3))
 def shortlist(
     method: Method,
@@ -50,12 +61,12 @@ def shortlist(
     length: int,
     variables: Variables,
     profiles: Profile,
-    bans: Int[Array, "owners bans"],
-    size: Int[Array, ""],
+    bans: Int[Array, "owners bans"],  # ascending
     shards: Float[Array, "padded width"],
+    eligible: Bool[Array, " padded"],
 ) -> Shortlist:
     def on_device(
-        variables: Variables, profiles: Profile, bans: Array, size: Array, shard: Array
+        variables: Variables, profiles: Profile, bans: Array, shard: Array, eligible: Array
     ) -> Shortlist:
         first, owners = jax.lax.axis_index(AXIS) * len(shard), jnp.arange(len(bans))[:, None]
         long = len(shard) >= _LEAST_TILES * tile_size
@@ -65,10 +76,11 @@ def shortlist(
             rows = first + tile.start + jnp.arange(tile.size)
 
             def allowed(scores: TileScores) -> tuple[Shortlist, TileScores]:
-                is_open = (rows >= first + tile.fresh) & (rows < size)
+                is_open = jax.lax.dynamic_slice_in_dim(eligible, tile.start, tile.size)
+                is_open &= rows >= first + tile.fresh
                 poison = best.poison + jnp.where(is_open, scores * 0, 0).sum()
                 scores = jnp.where(is_open, scores, -jnp.inf)
-                banned = jnp.where(bans >= rows[0], bans - rows[0], len(rows))
+                banned = _within(bans, rows[0], tile.size)
                 scores = scores.at[owners, banned].set(-jnp.inf, mode="drop")
                 return best._replace(poison=poison), scores
 
@@ -102,5 +114,5 @@ def shortlist(
         everyones = jax.lax.all_gather((mine.scores, mine.rows), AXIS, axis=1, tiled=True)
         return empty.merged(*everyones)._replace(poison=jax.lax.psum(mine.poison, AXIS))
 
-    layout = (WHOLE, WHOLE, WHOLE, WHOLE, SPLIT)
-    return spread(on_device, mesh, layout, WHOLE)(variables, profiles, bans, size, shards)
+    layout = (WHOLE, WHOLE, WHOLE, SPLIT, SPLIT)
+    return spread(on_device, mesh, layout, WHOLE)(variables, profiles, bans, shards, eligible)

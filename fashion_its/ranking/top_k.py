@@ -57,11 +57,12 @@ def _best(
     size, lengths = len(candidates.posts), np.diff(banned.offsets)
     bans = np.full((len(lengths), bucket(lengths.max(), 16)), np.iinfo(np.int32).max, np.int32)
     bans[np.arange(bans.shape[1]) < lengths[:, None]] = banned.ids
-    operands = (scorer.variables, profiles, *meshes.replicate(scorer.mesh, (bans, np.int32(size))))
+    bans = meshes.replicate(scorer.mesh, np.sort(bans))
+    operands = (scorer.variables, profiles, bans, candidates.shards, candidates.eligible)
     length = bucket(top + _SPARE)
     while True:
         plan = (scorer.method, scorer.mesh, scorer.tiling.queries, length)
-        fast, rows, worst = jax.device_get(shortlist(*plan, *operands, candidates.shards))
+        fast, rows, worst = jax.device_get(shortlist(*plan, *operands))
         require_finite(worst)
         listed = fast > -np.inf
         parts = [

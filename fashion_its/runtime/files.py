@@ -1,8 +1,10 @@
 """Files that may be local or on gs://, written whole or not at all."""
 
 import contextlib
+import io
 import json
 import os
+import re
 import shutil
 import tempfile
 import uuid
@@ -33,18 +35,34 @@ def locate(path: Location) -> epath.Path:
 
 
 @contextlib.contextmanager
+def named_errors(path: Location) -> Iterator[None]:
+    """A failed write does not say which file it was."""
+    try:
+        yield
+    except OSError as error:
+        raise RunError(f"Could not write {path}: {error.strerror or error}.") from error
+
+
+@contextlib.contextmanager
 def writing(path: Location) -> Iterator[IO[bytes]]:
     """Opens a file that takes `path`'s place only once all of it is written."""
     target = epath.Path(path)
     partial = target.with_name(f".{target.name}.{uuid.uuid4().hex[:8]}.partial")
     try:
-        with partial.open("wb") as file:
-            yield file
-        partial.replace(target)
-    except OSError as error:
-        raise RunError(f"Could not write {target}: {error.strerror or error}.") from error
+        with named_errors(target):
+            with partial.open("wb") as file:
+                yield file
+            partial.replace(target)
     finally:
-        partial.unlink(missing_ok=True)
+        with contextlib.suppress(OSError):  # On a read-only disk even a missing file is an error.
+            partial.unlink()
+
+
+def remove_partial_files(folder: epath.Path) -> None:
+    """Removes what `writing` left in a killed process. Nothing may be writing in `folder`."""
+    for path in folder.iterdir():
+        if re.fullmatch(r"\..+\.[0-9a-f]{8}\.partial", path.name):
+            path.unlink(missing_ok=True)
 
 
 def copy(source: Location, target: Location) -> None:
@@ -73,8 +91,10 @@ def write_json(path: Location, value: object) -> None:
 
 
 def write_table(path: Location, table: pl.DataFrame) -> None:
+    content = io.BytesIO()  # Polars would turn a full disk into an error of its own.
+    table.write_parquet(content)
     with writing(path) as file:
-        table.write_parquet(file)
+        file.write(content.getvalue())
 
 
 def read_table(path: Location) -> pl.DataFrame:

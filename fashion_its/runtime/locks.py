@@ -14,6 +14,7 @@ from fashion_its.runtime import hosts
 from fashion_its.runtime.files import is_remote
 
 LEASE_SECONDS = 10.0
+LOCK_FILE = ".lock"
 
 
 @contextlib.contextmanager
@@ -54,7 +55,7 @@ def _busy(folder: epath.Path) -> InputError:
 @contextlib.contextmanager
 def _lock(folder: epath.Path) -> Iterator[None]:
     try:
-        held = filelock.FileLock(folder / ".lock", timeout=1).acquire()
+        held = filelock.FileLock(folder / LOCK_FILE, timeout=1).acquire()
     except filelock.Timeout:
         raise _busy(folder) from None
     with held:

@@ -8,11 +8,13 @@ import numpy as np
 from jax.sharding import Mesh
 from jaxtyping import Array, Bool, Float, Int, UInt16
 
-from fashion_its.features.arrays import PostFeatures, Ragged
+from fashion_its.features.arrays import PostFeatures, Ragged, copied
 from fashion_its.runtime import mesh as meshes
+from fashion_its.runtime.files import BFLOAT16
 from fashion_its.runtime.shapes import bucket, ceil_div, pad_rows
 
 Counts = dict[str, Int[Array, ""]]
+Stored = UInt16[Array, "posts width"] | Float[Array, "posts width"]  # see `as_stored`
 
 
 class WordLists(NamedTuple):
@@ -23,7 +25,7 @@ class WordLists(NamedTuple):
 class Store(NamedTuple):
     """Bfloat16 is kept as its bits: XLA's CPU backend would widen a whole table to index it."""
 
-    dense: dict[str, UInt16[Array, "posts width"]]
+    dense: dict[str, Stored]
     words: dict[str, WordLists]
     word_table: UInt16[Array, "vocabulary width"] | None
 
@@ -51,7 +53,16 @@ def rows_per_device(posts: int, devices: int) -> int:
     return ceil_div(posts, devices)
 
 
-def build_store(features: PostFeatures, mesh: Mesh, with_dense: bool = True) -> Store:
+def as_stored(rows: Float[np.ndarray, "posts width"], keep_float32: bool) -> np.ndarray:
+    """The bits of bfloat16, which halves the store, unless the features need their float32."""
+    if rows.dtype == BFLOAT16:
+        return rows.view(np.uint16)
+    return rows if keep_float32 else copied(rows, BFLOAT16).view(np.uint16)
+
+
+def build_store(
+    features: PostFeatures, mesh: Mesh, with_dense: bool = True, keep_float32: bool = False
+) -> Store:
     """Each host reads the rows of its own devices only."""
     size = rows_per_device(len(features), mesh.size)
     edges = np.minimum(np.arange(mesh.size + 1) * size, len(features))
@@ -69,7 +80,7 @@ def build_store(features: PostFeatures, mesh: Mesh, with_dense: bool = True) -> 
         dense = features.dense if with_dense else {}
         return (
             {
-                name: pad_rows(rows[start:stop].view(np.uint16), size)
+                name: pad_rows(as_stored(rows[start:stop], keep_float32), size)
                 for name, rows in dense.items()
             },
             {
@@ -94,7 +105,7 @@ def gather(
     store: Store,
     rows: Int[Array, " posts"],
     room: dict[str, int],
-    fetched: dict[str, UInt16[Array, "posts width"]] | None = None,
+    fetched: dict[str, Stored] | None = None,
 ) -> tuple[Batch, Counts]:
     """A batch of this device's rows (-1 for padding), and the room that its words needed.
 
@@ -119,9 +130,9 @@ def gather(
         is_first = used & (first_use == place)
         vectors = _take(store.word_table, _take(ids, select(is_first, room[distinct])))
         word = jnp.clip((jnp.cumsum(is_first) - 1)[first_use], 0, room[distinct] - 1)
-        words[field] = Words(_as_floats(vectors), word, post)
+        words[field] = Words(as_floats(vectors), word, post)
         needed |= {tokens: ends[-1], distinct: is_first.sum()}
-    return Batch(real, {name: _as_floats(bits) for name, bits in dense.items()}, words), needed
+    return Batch(real, {name: as_floats(bits) for name, bits in dense.items()}, words), needed
 
 
 def host_batch(features: PostFeatures, start: int, posts: int, tokens: dict[str, int]) -> Batch:
@@ -148,5 +159,5 @@ def _take(array: Array, rows: Array) -> Array:
     return jnp.take(array, rows, axis=0, mode="clip")
 
 
-def _as_floats(bits: UInt16[Array, "rows width"]) -> Float[Array, "rows width"]:
-    return jax.lax.bitcast_convert_type(bits, jnp.bfloat16)
+def as_floats(rows: Stored) -> Float[Array, "posts width"]:
+    return jax.lax.bitcast_convert_type(rows, jnp.bfloat16) if rows.dtype == jnp.uint16 else rows

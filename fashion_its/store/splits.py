@@ -7,7 +7,7 @@ import numpy as np
 import polars as pl
 
 from fashion_its.errors import InputError
-from fashion_its.features.arrays import PostFeatures
+from fashion_its.features.arrays import PostFeatures, caption
 
 ITEM_TO_SET, BRANDS = "item_to_set", "brands"
 TEST_SHARE = 0.2
@@ -58,6 +58,12 @@ def split_posts(
     return posts
 
 
+def with_split(features: PostFeatures, split: pl.DataFrame) -> pl.DataFrame:
+    """The timeline with a stored split, whose rows are in the order of `features`."""
+    posts = timeline(features)
+    return posts.hstack(split.select("part", "trained")[posts["at"]])
+
+
 def _shuffled(owners: pl.Series, salt: str) -> list[str]:
     """Owners in an order that depends on their names alone."""
     return sorted(
@@ -100,14 +106,24 @@ def is_brand_test_post(posts: pl.DataFrame) -> pl.Expr:
 
 
 def _split_by_post(posts: pl.DataFrame, validate: bool) -> pl.DataFrame:
-    is_test = is_brand_test_post(posts)
+    is_test = is_brand_test_post(posts) | pl.col("split").eq_missing("test")
     left = (~is_test).sum().over("owner")
     newer = (~is_test).cum_sum(reverse=True).over("owner")
     watched = (left // 10).clip(0, BRAND_VALIDATION_POSTS if validate else 0)
     posts = posts.with_columns(part=_part(is_test, newer <= watched))
-    # A brand that posts the same thing twice must not be tested on what it was trained on.
-    is_train = pl.col("part") == "train"
-    return posts.with_columns(trained=is_train.all().over("owner", "content"))
+    return posts.with_columns(trained=~repeats(pl.col("part") != "train"))
+
+
+def repeats(held_out: pl.Expr) -> pl.Expr:
+    """Whether a post is held out, or has the text or the photo of one of its owner's that is.
+
+    A text or photo that is on most of an owner's posts is its signature, and gives no post away.
+    """
+    found = held_out.any().over("owner", "content")
+    for part, is_there in ((caption(), caption() != ""), (pl.col("photo"), pl.col("has_image"))):
+        is_signature = 2 * pl.len().over("owner", part) > pl.col("posts")
+        found |= is_there & ~is_signature & held_out.any().over("owner", part)
+    return found
 
 
 def _part(is_test: pl.Expr, is_validation: pl.Expr) -> pl.Expr:
@@ -134,6 +150,6 @@ def describe(posts: pl.DataFrame) -> str:
     sizes = posts.filter(pl.col("part") == "train").group_by("owner").agg(pl.col("trained").sum())
     return (
         f"{', '.join(parts)}. Held back from training: {len(held):,} posts that are candidates "
-        f"in a test or greyscale ({held['greyscale'].sum():,}). Training owners with under 2 "
-        f"posts, who give no set: {(sizes['trained'] < 2).sum():,}."
+        f"in a test, copies of such, or greyscale ({held['greyscale'].sum():,}). "
+        f"Training owners with under 2 posts, who give no set: {(sizes['trained'] < 2).sum():,}."
     )

@@ -18,9 +18,9 @@ from fashion_its.ranking.top_k import top_k
 from fashion_its.runtime.mesh import device_mesh
 from fashion_its.runtime.precision import compute_dtype, dot
 from fashion_its.studies import costs
-from fashion_its.training import recipe
 from fashion_its.training.job import Job
 from fashion_its.training.runner import Runner
+from fashion_its.workdir import recipe
 
 _NEGATIVES = (50, 1000, 16_384)
 _OWNERS, _CATALOGUE_VALUES, _TOP = 128, 1 << 25, 25

@@ -14,7 +14,7 @@ from fashion_its.models import Encoder, History, Metric
 from fashion_its.models.method import Method
 from fashion_its.ranking.scorer import Scorer, Sets, Tiling
 from fashion_its.runtime.mesh import simulated_mesh
-from fashion_its.training import recipe
+from fashion_its.workdir import recipe
 
 _WIDTH, _SET_SIZE, _QUERIES, _DEVICES = 32, 5, 150, 4
 

@@ -6,6 +6,9 @@ topology can restore it, and a failed save is known to all hosts at once.
 
 import contextlib
 import dataclasses
+import os
+import re
+import shutil
 import tarfile
 import tempfile
 from collections.abc import Iterator
@@ -82,8 +85,13 @@ def save(folder: epath.Path, state: State, progress: Progress) -> None:
             items = ocp.args.Composite(arrays=arrays, progress=ocp.args.JsonSave(notes))
             manager.save(int(state.step), args=items, force=True)
     except Exception as error:  # TensorStore reports a full disk as a ValueError.
+        if not files.is_remote(folder):
+            for unfinished in folder.glob("*.orbax-checkpoint-tmp*"):
+                shutil.rmtree(unfinished, ignore_errors=True)
+        code = re.search(r"os_error_code='(\d+)'", str(error))
         raise RunError(
-            f"Could not save step {int(state.step)} in {folder}: {str(error)[:300]}\n"
+            f"Could not save step {int(state.step)} in {folder}: "
+            f"{os.strerror(int(code[1])) if code else str(error)[:300]}\n"
             "The last checkpoint is intact; make room or mend the storage, and run again."
         ) from error
 

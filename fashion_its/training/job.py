@@ -19,24 +19,30 @@ from fashion_its.runtime.shapes import ceil_div
 from fashion_its.store import splits
 from fashion_its.store.sampler import Sampler, build_index
 from fashion_its.store.shards import Batch, host_batch
-from fashion_its.training import recipe
 from fashion_its.training.loss import Loss
 from fashion_its.training.placement import Placement, fit_placement
-from fashion_its.training.recipe import Modalities
 from fashion_its.training.step import Optimizer, State
+from fashion_its.workdir import recipe
 
 _VALIDATION_DRAWS, _VALIDATION_TARGETS = 4, 3
 
 
 class Job:
-    def __init__(self, config: Config, features: PostFeatures) -> None:
+    def __init__(
+        self, config: Config, features: PostFeatures, split: pl.DataFrame | None = None
+    ) -> None:
+        """`split` is a resumed run's own: each row's `part`, and whether it is `trained` on."""
         train = config.train
         self.config = config
-        folds = splits.Folds(config.eval.folds, config.eval.fold)
-        self.posts = splits.split_posts(features, config.protocol, train.eval_every > 0, folds)
+        if split is None:
+            folds = splits.Folds(config.eval.folds, config.eval.fold)
+            self.posts = splits.split_posts(features, config.protocol, train.eval_every > 0, folds)
+        else:
+            self.posts = splits.with_split(features, split)
         trained = self.posts.filter("trained")
         rows = trained["at"].to_numpy()
-        self.modalities = Modalities.of(features, rows, config)
+        self.modalities = recipe.modalities_of(features, rows, config)
+        config = recipe.with_precision(config, self.modalities)
         features, bare = self.modalities.select(features), recipe.build_method(config)
         encoder = bare.encoder
         self.fitted = encoder.fit_inputs(features, rows)

@@ -3,10 +3,13 @@
 import contextlib
 import json
 import tempfile
+import time
 from pathlib import Path
 
 from etils import epath
-from tensorboardX import SummaryWriter
+from tensorboardX.event_file_writer import EventsWriter
+from tensorboardX.proto.event_pb2 import Event, SessionLog
+from tensorboardX.summary import scalar
 
 from fashion_its.runtime import files
 
@@ -30,20 +33,33 @@ class Logs:
         self._local = Path(self._staging.name if self._staging else workdir)
         kept = [json.dumps(row) + "\n" for row in read_log(workdir) if row["step"] <= step]
         files.write_text(self._local / "metrics.jsonl", "".join(kept))
-        self._board = SummaryWriter(str(self._local / "tensorboard"), purge_step=step + 1)
+        (self._local / "tensorboard").mkdir(exist_ok=True)
+        # SummaryWriter has a thread of its own, whose errors would not reach the loop.
+        with files.named_errors(workdir / "tensorboard"):
+            self._board = EventsWriter(str(self._local / "tensorboard" / "events"))
+        self._send(step + 1, session_log=SessionLog(status=SessionLog.START))
 
     def write(self, step: int, values: dict[str, float]) -> None:
-        with (self._local / "metrics.jsonl").open("a") as file:
+        path = self._local / "metrics.jsonl"
+        with files.named_errors(path), path.open("a") as file:
             file.write(json.dumps({"step": step} | values) + "\n")
         for name, value in values.items():
-            self._board.add_scalar(name.replace("@", "_at_"), value, step)
+            self._send(step, summary=scalar(name.replace("@", "_at_"), value))
+
+    def _send(self, step: int, **fields: object) -> None:
+        with files.named_errors(self._local / "tensorboard"):
+            self._board.write_event(Event(wall_time=time.time(), step=step, **fields))
+            self._board.flush()
 
     def flush(self) -> None:
-        self._board.flush()
         if self._staging:
             for path in [self._local / "metrics.jsonl", *self._local.glob("tensorboard/*")]:
                 files.copy(path, self._workdir / path.relative_to(self._local))
 
-    def close(self) -> None:
-        self._board.close()
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, *error: object) -> None:
+        with contextlib.suppress(OSError):  # `_send` has already reported it.
+            self._board.close()
         self.flush()

@@ -1,6 +1,7 @@
 """The training loop."""
 
 import contextlib
+import dataclasses
 import logging
 import os
 import signal
@@ -11,23 +12,27 @@ from typing import Any
 
 import jax
 import numpy as np
+import polars as pl
 from tqdm import tqdm
 
 from fashion_its.configs import Config
 from fashion_its.datasets import synthetic
 from fashion_its.errors import DivergedError, InputError, PreemptedError
 from fashion_its.features.arrays import PostFeatures
+from fashion_its.features.identity import data_digest
 from fashion_its.ranking.protocols import headline
 from fashion_its.runtime import files, hosts, locks
 from fashion_its.runtime.mesh import device_mesh
 from fashion_its.store import splits
-from fashion_its.training import checkpoints, recipe
+from fashion_its.training import checkpoints
 from fashion_its.training.checkpoints import Progress
 from fashion_its.training.job import Job
 from fashion_its.training.logs import Logs
 from fashion_its.training.runner import Runner
 from fashion_its.training.step import Log, State
-from fashion_its.training.workdir import Description, Trained, Workdir, data_digest
+from fashion_its.workdir import recipe
+from fashion_its.workdir.folder import FORMAT_VERSION, POSTS, Description, Workdir, rows_of_run
+from fashion_its.workdir.trained import Trained
 
 _log = logging.getLogger(__name__)
 _DISPATCH_SECONDS = 1.0  # Long enough to hide the host, short enough to answer a signal.
@@ -40,41 +45,64 @@ def train(
     workdir: files.Location,
     features: PostFeatures | None = None,
     catalogue: bool = True,
+    version: int = FORMAT_VERSION,
 ) -> Trained:
     """Trains, or resumes, the run in `workdir`. `features` spares reading `data` again.
 
     Without `catalogue`, the training posts are encoded only when they are first recommended.
+    `version` is the format by whose rules a new run reads its posts.
     """
     config, folder = recipe.pinned(config), Workdir(workdir)
     recipe.check_names(config)
-    features = features or recipe.load_features(data, config)
-    job = Job(config, features)
+    begun = hosts.together(lambda: folder.describe() if folder.exists() else None)
+    version = begun.begun_under if begun else version
+    features = features or recipe.load_features(data, config, version)
     place = os.fspath(data if synthetic.is_synthetic(data) else files.locate(data))
+    split = hosts.together(lambda: _stored_split(folder, begun, config, features))
+    job = Job(config, features, split)
     description = Description(
-        config, place, data_digest(features), job.modalities, job.width, job.steps
+        *(config, place, data_digest(features), job.modalities, job.width, job.steps, version),
+        plug_ins=recipe.code_digests(config),
+        features=features.notes.get("stamp", ""),
     )
     with locks.exclusive(folder.path):
-        hosts.on_first(lambda: _require_same_run(folder, description))
+        hosts.on_first(lambda: _require_free(folder, begun, description))
         _log.info(splits.describe(job.posts))
         state, progress = hosts.together(lambda: _resume(job, folder))
         hosts.on_first(lambda: folder.begin(description, job.posts, job.fitted))
         _run(job, folder, state, progress)
         trained = Trained(workdir)
         if catalogue:
-            trained.encoded(trained.catalogue_path, lambda: job.inputs)
+            trained.encoded_posts(job.inputs)
         hosts.on_first(trained.remove_stale_catalogues)
     return trained
 
 
-def _require_same_run(folder: Workdir, description: Description) -> None:
-    if not folder.exists():
-        if taken := folder.foreign_files():
-            raise InputError(f"A run would overwrite {taken[0]}; choose another --workdir.")
-    elif differences := folder.describe().differences(description):
-        raise InputError(
-            f"{folder.path} holds a different run. Use another --workdir, or undo this:\n  "
-            + "\n  ".join(differences)
-        )
+def _stored_split(
+    folder: Workdir, begun: Description | None, config: Config, features: PostFeatures
+) -> pl.DataFrame | None:
+    """The split of a run that has begun, in the order of `features`. Refuses a different run."""
+    if not begun:
+        return None
+    now = dataclasses.replace(begun, config=config, plug_ins=recipe.code_digests(config))
+    if not (differences := begun.differences(now)):
+        if not (folder.path / POSTS).exists() and data_digest(features) == begun.digest:
+            return None  # It was killed as it began.
+        posts = folder.read_posts() if (folder.path / POSTS).exists() else pl.DataFrame()
+        if (rows := rows_of_run(begun, posts, features)) is not None:
+            return posts[np.argsort(rows)]
+        differences = [f"data: the posts of {features.source} are not those it was trained on"]
+    raise InputError(
+        f"{folder.path} holds a different run. Use another --workdir, or undo this:\n  "
+        + "\n  ".join(differences)
+    )
+
+
+def _require_free(folder: Workdir, begun: Description | None, description: Description) -> None:
+    if not begun and folder.exists():
+        raise InputError(f"Another run has begun in {folder.path} since this one was started.")
+    if not begun and (taken := folder.foreign_files(description)):
+        raise InputError(f"A run would overwrite {taken[0]}; choose another --workdir.")
 
 
 def _resume(job: Job, folder: Workdir) -> tuple[State, Progress]:
@@ -108,11 +136,7 @@ def _run(job: Job, folder: Workdir, state: State, progress: Progress) -> None:
     def due(period: int) -> bool:
         return step == job.steps or (period > 0 and step % period == 0)
 
-    with (
-        _stop_requests() as stop,
-        bar,
-        contextlib.closing(logs) if logs else contextlib.nullcontext(),
-    ):
+    with _stop_requests() as stop, bar, logs or contextlib.nullcontext():
         while step < job.steps:
             wanted = min(stride, *(period - step % period for period in periods if period))
             with _maybe_traced(folder, train.profile and step == int(state.step) + 1) as traced:

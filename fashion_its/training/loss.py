@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Bool, Float, Int, UInt16
+from jaxtyping import Array, Bool, Float, Int
 
 from fashion_its.models.base import History, Profile
 from fashion_its.models.layers import NARROW
@@ -20,10 +20,10 @@ from fashion_its.runtime.mesh import AXIS
 from fashion_its.runtime.randomness import mix
 from fashion_its.runtime.shapes import ceil_div
 from fashion_its.store.sampler import Draw, Index, Sampler
-from fashion_its.store.shards import Counts, Store, gather
+from fashion_its.store.shards import Counts, Store, Stored, gather
 from fashion_its.training.placement import Placement, Share
 
-Fetched = dict[str, UInt16[Array, "anchors_and_pool width"]]
+Fetched = dict[str, Stored]  # the rows of the anchors and the pool
 _ANCHOR, _POOL, _PROFILE, _OTHER_SIDE = range(4)
 _TILES_KEPT = 8
 

@@ -10,7 +10,7 @@ from jax.sharding import Mesh
 
 from fashion_its.runtime import mesh as meshes
 from fashion_its.store.sampler import Index, Sampler
-from fashion_its.store.shards import build_store
+from fashion_its.store.shards import as_stored, build_store
 from fashion_its.training.job import Job
 from fashion_its.training.loss import Fetched
 from fashion_its.training.placement import Placement
@@ -25,11 +25,12 @@ class Runner:
         self.job, self.mesh, self.placement = job, mesh, placement
         self.step, self.state = int(state.step), meshes.replicate(mesh, state)
         self._seed = np.asarray(state.seed)
-        dense_bytes = sum(2 * rows.shape[1] for rows in job.inputs.dense.values())
+        wide = job.modalities.needs_float32
+        dense_bytes = sum((4 if wide else 2) * rows.shape[1] for rows in job.inputs.dense.values())
         fits = dense_bytes * placement.rows_per_device <= _STORE_SHARE * meshes.device_memory()
         where = job.config.train.store
         self._on_host = bool(dense_bytes) and (where == "host" or (where == "auto" and not fits))
-        self.store = build_store(job.training_inputs, mesh, with_dense=not self._on_host)
+        self.store = build_store(job.training_inputs, mesh, not self._on_host, wide)
         self.index = meshes.replicate(mesh, job.index)
         self._feeder = _Feeder(job, mesh, placement) if self._on_host else None
 
@@ -57,7 +58,7 @@ class _Feeder:
     def __init__(self, job: Job, mesh: Mesh, placement: Placement) -> None:
         self._sampler, self._mesh, self._devices = job.sampler, mesh, meshes.local_devices(mesh)
         self._index = jax.device_put(job.index, jax.local_devices()[0])
-        size = placement.rows_per_device
+        size, self._wide = placement.rows_per_device, job.modalities.needs_float32
         self._parts = {
             device: {
                 n: rows[device * size : (device + 1) * size]
@@ -81,12 +82,11 @@ class _Feeder:
         rows = dict(zip(self._devices, np.maximum(np.asarray(wanted), 0), strict=True))
 
         def part(device: int) -> dict[str, np.ndarray]:
-            return {
-                name: held[rows[device]].view(np.uint16)
-                if len(held)
-                else np.zeros((len(rows[device]), held.shape[1]), np.uint16)
-                for name, held in self._parts[device].items()
-            }
+            def read(held: np.ndarray) -> np.ndarray:
+                some = held if len(held) else np.zeros((1, held.shape[1]), held.dtype)
+                return as_stored(some[rows[device]], self._wide)
+
+            return {name: read(held) for name, held in self._parts[device].items()}
 
         return meshes.split(self._mesh, part)
 

@@ -9,8 +9,8 @@ import tensorflow_datasets as tfds
 from fashion_its import InputError
 from fashion_its.datasets import sources
 from fashion_its.features.arrays import FeatureSettings
+from fashion_its.features.identity import data_digest
 from fashion_its.posts import TableOptions
-from fashion_its.training.workdir import data_digest
 from tests.program import TINY, posts_frame, run
 
 WORDS = FeatureSettings(word_vectors="spelling")
@@ -35,7 +35,7 @@ def test_tfds_opens_every_post_without_tensorflow(table, tmp_path):
     for record in records:
         post = expected.pop(record["post_id"].decode())
         assert record["title"].decode() == post["title"]
-        np.testing.assert_allclose(record["image_features"], post["image_features"], 0.01, 1e-4)
+        np.testing.assert_array_equal(record["image_features"], post["image_features"])
     assert "tensorflow" not in sys.modules
     assert data_digest(load(tmp_path / "out")) == data_digest(load(table))
 
@@ -62,3 +62,49 @@ def test_a_newer_format_is_refused(table, tmp_path):
     manifest.write_text(json.dumps(json.loads(manifest.read_text()) | {"format_version": 99}))
     with pytest.raises(InputError, match="version 99.*upgrade"):
         load(tmp_path / "out")
+
+
+def test_preparing_again_replaces_its_own_files_and_no_others(table, tmp_path):
+    out, glove = tmp_path / "out", tmp_path / "glove.txt"
+    glove.write_text("look 1 0\n")
+    with_glove = {"config.features.word_vectors": glove}
+    run("prepare", TINY, with_glove, data=table, out=out)
+    mine = ["glove-6B.txt", "mine.array_record-00000-of-00001", "notes.npy"]
+    for name in mine:
+        (out / name).write_text("mine")
+    run("prepare", TINY, data=table, out=out)
+    assert not (out / "glove-vectors.npy").exists()
+    (out / "glove-vectors.npy").write_text("mine")
+    with pytest.raises(InputError, match="would overwrite .*glove-vectors.npy"):
+        run("prepare", TINY, with_glove, data=table, out=out)
+    assert {(out / name).read_text() for name in [*mine, "glove-vectors.npy"]} == {"mine"}
+    assert len(load(out)) == 480
+
+
+def test_table_options_are_applied_to_a_prepared_folder_or_refused(table, tmp_path):
+    untitled = {"config.table.columns": "title="}
+    run("prepare", TINY, untitled, data=table, out=tmp_path / "out")
+    options = TableOptions(columns="title=", latest_posts=3)
+    latest = [sources.load_features(path, WORDS, options) for path in (table, tmp_path / "out")]
+    assert len(latest[1]) == 120
+    assert data_digest(latest[0]) == data_digest(latest[1])
+    flags = TINY | {"data": tmp_path / "out", "workdir": tmp_path / "run", "config.train.steps": 0}
+    with pytest.raises(InputError, match="table.max_fans cannot be applied"):
+        run("train", flags, {"config.table.max_fans": 10})
+    run("train", flags, untitled, encode=False)
+
+
+def test_warnings_outlast_the_first_read(tmp_path, caplog):
+    (tmp_path / "t.csv").write_text("owner,title,hashtags\nann,coat\nbo,hat,wool\n")
+    run("prepare", TINY, data=tmp_path / "t.csv", out=tmp_path / "out")
+    for source in ("t.csv", "t.csv", "out"):
+        caplog.clear()
+        load(tmp_path / source)
+        assert caplog.text.count("shorter than the header") == 1
+
+
+def test_a_text_table_is_not_computed_again_for_a_model_without_photos(tmp_path, monkeypatch):
+    (tmp_path / "t.csv").write_text("owner,title\nann,coat\n")
+    load(tmp_path / "t.csv", FeatureSettings(image="whole", word_vectors="spelling"))
+    monkeypatch.delattr(sources, "read_posts")
+    assert load(tmp_path / "t.csv").vocabulary.to_list() == ["coat"]

@@ -7,7 +7,7 @@ import pytest
 from PIL import Image
 
 from fashion_its import InputError
-from fashion_its.features.photos import parse_folder, photo_version
+from fashion_its.features.photos import parse_folder
 from fashion_its.features.photos.label_maps import LabelMaps
 from fashion_its.features.photos.labels import BODY, CLASS_NAMES
 from fashion_its.features.photos.parser import parsing
@@ -125,7 +125,3 @@ def test_neither_an_overlay_nor_the_photo_itself_is_a_map(tmp_path):
     (tmp_path / "out/1.png").unlink()
     for folder in ("in", "out", "out/overlays"):
         assert not LabelMaps(tmp_path / folder, "lip", photos[:1]).find(photos[0])
-
-
-def test_features_that_release_0_1_0_cached_are_not_reused():
-    assert photo_version("garments") != "garments-63f9ef1f234717a693a42cd6"

@@ -1,10 +1,16 @@
+import numpy as np
 import polars as pl
 import pytest
 
 from fashion_its import InputError, Recommender
-from fashion_its.models import registry
+from fashion_its.datasets import sources
+from fashion_its.features.arrays import FeatureSettings
+from fashion_its.posts import TableOptions
+from fashion_its.store import splits
 from fashion_its.studies.checker import check_metric
-from tests.program import posts_frame, run, run_json
+from fashion_its.workdir import registry
+from fashion_its.workdir.folder import Workdir
+from tests.program import TINY, posts_frame, run, run_json
 
 SMALL = {
     "config.model.hidden": 32,
@@ -53,7 +59,7 @@ def test_posts_for_a_brand_and_brands_for_a_post_use_one_score(home):
 
 def test_a_new_brand_needs_a_set_model(home, tmp_path):
     stranger = brand_posts().head(4).with_columns(owner=pl.lit("newcomer"))
-    with pytest.raises(InputError, match="none for newcomer"):
+    with pytest.raises(InputError, match="none for 'newcomer'"):
         Recommender.load(home / "pcd").recommend(stranger)
     changes = {
         "config.protocol": "brands",
@@ -81,3 +87,59 @@ def test_the_associations_page_shows_every_evaluated_brand(home):
 def test_metrics_pass_the_checker(name):
     offered = {"owners": 3, "width": 32, "channels": (16, 13)}
     assert len(check_metric(registry.build("model.metric", name, {}, offered))) == 8
+
+
+def test_a_brand_is_given_its_held_out_posts_but_none_that_was_trained_on(home):
+    recommender, posts = Recommender.load(home / "brands"), brand_posts()
+    own = posts.filter(owner="synthetic-0")
+    for catalogue in (None, posts):
+        found = recommender.recommend(own.tail(2), catalogue, top=999)
+        assert set(found["post_id"]) & set(own["post_id"]) == set(own["post_id"][36:48])
+
+
+@pytest.mark.parametrize("copied", [["title"], ["image_features"], ["title", "image_features"]])
+def test_noise_with_copies_of_the_test_posts_scores_no_better_than_chance(tmp_path, copied):
+    rng, count = np.random.default_rng(0), 12 * 40
+    words = rng.integers(97, 123, size=(count, 24), dtype=np.uint8)
+    posts = pl.DataFrame(
+        {
+            "owner": np.arange(count) // 40,
+            "title": [word.tobytes().decode() for word in words],
+            "image_features": rng.standard_normal((count, 64), np.float32),
+        }
+    )
+    row = np.arange(count)
+    source = np.where(row % 40 < 10, row + 30, row)
+    posts.with_columns(posts[source][copied]).write_parquet(tmp_path / "noise.parquet")
+    changes = {"config.protocol": "brands", "config.train.steps": 0}
+    changes |= {"config.model.metric": "nearest", "config.model.options": "{}"}
+    flags = {key: value for key, value in TINY.items() if "options" not in key} | changes
+    run("train", flags, data=tmp_path / "noise.parquet", workdir=tmp_path / "run", encode=False)
+    result = run_json("evaluate", workdir=tmp_path / "run")
+    assert result["pool"] == 120
+    assert max(row["auc"] for row in (result, *result["baselines"].values())) < 0.6
+    assert (
+        not Workdir(tmp_path / "run")
+        .read_posts()
+        .filter(
+            pl.col("title").is_in(posts["title"].gather(source[row % 40 < 10]).implode()), "trained"
+        )
+        .height
+    )
+
+
+def test_a_caption_that_a_brand_always_uses_is_no_copy():
+    posts = brand_posts().with_columns(title=pl.col("owner"))
+    features = sources.load_features(posts, FeatureSettings(), TableOptions())
+    assert splits.split_posts(features, "brands", False)["trained"].sum() == 565 - 110
+
+
+def test_brands_marked_for_the_test_are_not_trained_on_and_the_pool_is_the_same(tmp_path):
+    is_test = pl.col("owner").is_in(["synthetic-1", "synthetic-2"])
+    posts = brand_posts().with_columns(split=pl.when(is_test).then(pl.lit("test")))
+    posts.write_parquet(tmp_path / "posts.parquet")
+    for preset, owners in {"brandavg": 11, "random": 9}.items():
+        run("train", config=preset, data=tmp_path / "posts.parquet", workdir=tmp_path / preset)
+        assert Workdir(tmp_path / preset).read_posts().filter(is_test, "trained").is_empty()
+        result = run_json("evaluate", workdir=tmp_path / preset)
+        assert (result["owners"], result["pool"]) == (owners, 110)

@@ -10,8 +10,10 @@ import pytest
 
 from fashion_its import InputError, Recommender
 from fashion_its.errors import DivergedError, RunError
+from fashion_its.ranking.protocols import RECALLS
 from fashion_its.runtime import files, locks
 from fashion_its.training import checkpoints
+from fashion_its.training.job import Validation
 from fashion_its.training.logs import read_log
 from fashion_its.training.step import run_steps
 from tests.program import TINY, assert_same_weights, posts_frame, run, run_json, weights
@@ -32,12 +34,28 @@ def train(home, workdir, **changes):
     return run("train", TINY, words, changes, data=home / "posts.parquet", workdir=workdir)
 
 
-def test_the_log_has_losses_and_the_best_validation_is_served(home):
+def test_the_log_has_losses_and_validations(home):
     log = read_log(home / "run")
     assert [row["step"] for row in log if "validation/recall@1" in row] == [10, 20]
     assert 0 < log[-1]["negatives"] <= 16
     assert log[-1]["posts_per_second"] > 0
     assert list((home / "run" / "tensorboard").iterdir())
+
+
+def test_the_best_validation_is_served_also_after_a_resume(home, tmp_path, monkeypatch):
+    recalls = iter([0.2, 0.9, 0.5, 0.6])
+    monkeypatch.setattr(Validation, "__call__", lambda *_: dict.fromkeys(RECALLS, next(recalls)))
+    for steps in (20, 30, 40):
+        train(home, tmp_path / "run", train__steps=steps)
+        shutil.copytree(tmp_path / "run", tmp_path / str(steps))
+    recalls = iter([0.1, 0.2])
+    train(home, tmp_path / "rising")  # Its best is its last, step 20.
+    recalls = iter([0.2, 0.1])
+    train(home, tmp_path / "falling")
+    for steps in (20, 30, 40):
+        assert_same_weights(tmp_path / str(steps), tmp_path / "rising")
+    with pytest.raises(AssertionError):
+        assert_same_weights(tmp_path / "falling", tmp_path / "rising")
 
 
 def test_evaluate_tests_only_unseen_owners(home):
@@ -69,13 +87,23 @@ def test_recommend_serves_any_owner_and_leaves_their_posts_out(home):
 
 
 def test_a_moved_workdir_needs_nothing_else_and_new_words_count(home, tmp_path, monkeypatch):
-    shutil.copytree(home / "run", tmp_path / "moved")
+    old = tmp_path / "old"
+    old.mkdir()
+    for name in ("posts.parquet", "glove.txt"):
+        shutil.copy(home / name, old)
+    train(old, old / "run")
+    history = pl.DataFrame({"owner": ["me"], "title": ["🦩 ζέβρα style"]})
+    catalogue = pl.DataFrame(
+        {"title": ["🐙 look", "ζέβρα style 🦩", "=1+1"], "post_id": list("abc")}
+    )
+    expected = [Recommender.load(old / "run").recommend(history, c) for c in (catalogue, None)]
+    shutil.move(old / "run", tmp_path / "moved")
+    shutil.rmtree(old)
     monkeypatch.setenv("FASHION_ITS_CACHE", str(tmp_path / "empty"))
-    history = pl.DataFrame({"owner": ["me"], "title": ["🦩 ζέβρα"]})
-    catalogue = pl.DataFrame({"title": ["🐙 look", "ζέβρα 🦩", "=1+1"], "post_id": list("abc")})
     recommender = Recommender.load(tmp_path / "moved")
-    assert recommender.recommend(history, catalogue)["post_id"][0] == "b"
-    assert len(recommender.recommend(history)) == 10
+    assert recommender.recommend(history, catalogue).equals(expected[0])
+    assert recommender.recommend(history).equals(expected[1])
+    assert expected[0]["post_id"][0] == "b"
 
 
 def test_a_callers_text_stays_text(home, tmp_path):

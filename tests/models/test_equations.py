@@ -3,9 +3,10 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
-from fashion_its.models import History, registry
+from fashion_its.models import History
 from fashion_its.models.channel_mix import ChannelMix
 from fashion_its.models.set_metrics import ItemToSet
+from fashion_its.workdir import registry
 from tests.models import literal
 
 METRICS = ["nearest", "average", "v", "u+v", "average_scaled", "full", "dn4"]

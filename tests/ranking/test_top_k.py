@@ -4,12 +4,13 @@ import pytest
 
 from fashion_its.errors import DivergedError
 from fashion_its.features.arrays import Ragged
-from fashion_its.models import Encoder, History, registry
+from fashion_its.models import Encoder, History
 from fashion_its.models.method import Method
 from fashion_its.models.set_metrics import ItemToSet
 from fashion_its.ranking.scorer import Scorer, Sets, Tiling
 from fashion_its.ranking.top_k import top_k
 from fashion_its.runtime.mesh import device_mesh
+from fashion_its.workdir import registry
 from tests.models import literal
 
 WIDTH = 12
@@ -105,3 +106,11 @@ def test_one_nan_score_anywhere_is_an_error():
     catalogue[433, 2] = np.nan
     with pytest.raises(DivergedError, match="NaN"):
         rank([history], catalogue, 9)
+
+
+def test_more_bans_than_a_tile_holds():
+    catalogue, history = normal(5, 700, 3)
+    banned = np.random.default_rng(0).permutation(700)[:600].tolist()
+    found, distances = rank([history], catalogue, 9, [banned], tile=64)
+    distances[0, banned] = np.inf
+    np.testing.assert_array_equal(found.posts, np.argsort(distances)[:, :9])

@@ -56,3 +56,28 @@ def test_a_paired_interval_is_students():
     ours, theirs = np.random.default_rng(0).random((2, 30, 3))
     expected = stats.ttest_rel(ours.mean(1), theirs.mean(1)).confidence_interval()
     assert estimate("recall@1", ours, theirs)[1:] == pytest.approx(tuple(expected))
+
+
+METRIC = """
+from fashion_its.models import Metric
+
+class Mine(Metric):
+    def profile(self, history):
+        return (history.posts * history.mask[:, None]).sum(0)
+
+    def score(self, profile, queries):
+        return {sign}queries @ profile
+"""
+
+
+def test_an_edited_plug_in_is_run_again(tmp_path):
+    (tmp_path / "study.py").write_text("def get_study(): return {'variants': {'mine': {}}}")
+    flags = {"study": tmp_path / "study.py", "data": DATA, "workdir": tmp_path / "out"}
+    flags |= {"config": "paper", "config.model.metric": f"{tmp_path}/mine.py:Mine"}
+    flags |= {"config.model.encoder": "frozen", "config.train.steps": 0, "seeds": 1, "folds": 0}
+    recalls = []
+    for sign in "+-":
+        (tmp_path / "mine.py").write_text(METRIC.format(sign=sign))
+        run("sweep", flags)
+        recalls.append(pl.read_csv(tmp_path / "out" / "results.csv")["recall@10"][0])
+    assert recalls[0] > 0.5 > recalls[1]

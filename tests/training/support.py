@@ -8,9 +8,9 @@ import numpy as np
 
 from fashion_its.runtime.mesh import WHOLE, device_mesh, replicate, spread
 from fashion_its.store.shards import STORE_LAYOUT, build_store
-from fashion_its.training import recipe
 from fashion_its.training.job import Job
 from fashion_its.training.step import loss_and_gradient
+from fashion_its.workdir import recipe
 
 DATA = "synthetic:owners=23,posts=7,image=12,missing=0.3"
 SMALL = {

@@ -28,7 +28,7 @@ logger = logging.getLogger(__name__)
 # Each kind is a module here, with `load` for one photo and `describe` for many.
 WIDTHS = {"whole": 2 * 384, "garments": len(GARMENTS) * (64 + 128)}
 # Raise a kind's number with any change to the code that alters its features.
-RECIPES = {"whole": 1, "garments": 2}
+RECIPES = {"whole": 1, "garments": 1}
 CHUNK_PHOTOS = 192
 
 

@@ -20,6 +20,7 @@ from fashion_its.features.photos.decoding import UnreadablePhoto, load_photo, op
 from fashion_its.features.photos.labels import (
     BODY,
     CLASS_NAMES,
+    GARMENTS_FILE,
     LABEL_NAMES,
     NAMES_FILE,
     SCHEMES,
@@ -98,6 +99,13 @@ def names_files(folder: Path) -> list[Path]:
     return [
         *(path for path in candidates[:2] if path.is_file()),
         *filter(lists_our_labels, candidates[2:]),
+    ]
+
+
+def numbering_files(folder: Path) -> list[Path]:
+    """The files that can change what the values of the maps in `folder` mean."""
+    return [
+        path for names in names_files(folder) for path in (names, names.with_name(GARMENTS_FILE))
     ]
 
 

@@ -7,16 +7,15 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from fashion_its import evaluation
 from fashion_its.errors import InputError
-from fashion_its.features.arrays import PostFeatures, Rows
-from fashion_its.models.photo_encoders import thinned
+from fashion_its.features.arrays import PostFeatures, Rows, thinned
 from fashion_its.ranking import measures
 from fashion_its.ranking.protocols import Trials
+from fashion_its.serving import evaluation
 from fashion_its.store import splits
 from fashion_its.studies.pages.cards import Cards, shortened
 from fashion_its.studies.pages.rendering import render
-from fashion_its.training.workdir import Trained
+from fashion_its.workdir.trained import Trained
 
 MOST_BRANDS, MOST_SEARCHED_POSTS = 150, 20_000
 TOP = 10  # The test posts that a brand ranks this high are its positives.

@@ -52,6 +52,7 @@ def gallery_page(history: PostFeatures, table: pl.DataFrame) -> str:
 
 def _section(posts: pl.DataFrame, found: pl.DataFrame, cards: Cards) -> dict[str, Any]:
     shown = found.head(MOST_RECOMMENDATIONS)
+    posts = posts.filter(pl.col("post_id").is_in(found["history"][0].implode()))  # those it read
     shares = np.array([each or [0] * len(posts) for each in shown["shares"].to_list()], float)
     # The posts that count most for some recommendation; among equals, the latest.
     places = np.sort(np.argsort(shares.max(axis=0), kind="stable")[-MOST_HISTORY:]).tolist()

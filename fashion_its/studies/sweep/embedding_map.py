@@ -7,7 +7,7 @@ from scipy.spatial.distance import pdist, squareform
 from scipy.special import entr, softmax
 
 from fashion_its.features.arrays import PostFeatures
-from fashion_its.training.workdir import Trained
+from fashion_its.workdir.trained import Trained
 
 _OWNERS, _POSTS_AN_OWNER = 10, 30
 _STEPS, _EXAGGERATED_STEPS = 400, 100

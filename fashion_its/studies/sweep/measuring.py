@@ -7,13 +7,13 @@ import jax
 import numpy as np
 import polars as pl
 
-from fashion_its import evaluation
 from fashion_its.configs import override
 from fashion_its.errors import DivergedError
 from fashion_its.features.arrays import PostFeatures
 from fashion_its.ranking import measures, protocols
 from fashion_its.runtime import files
 from fashion_its.runtime.mesh import device_mesh
+from fashion_its.serving import evaluation
 from fashion_its.studies import costs
 from fashion_its.studies.sweep.embedding_map import embedding_map
 from fashion_its.studies.sweep.plan import Run
@@ -22,16 +22,18 @@ from fashion_its.training.job import Job
 from fashion_its.training.logs import read_log
 from fashion_its.training.loop import train
 from fashion_its.training.runner import Runner
-from fashion_its.training.workdir import Trained
+from fashion_its.workdir.trained import Trained
 
 
-def measure(runs: list[Run], data: str, workdir: files.Location) -> Iterator[tuple[Run, Result]]:
+def measure(
+    runs: list[Run], data: str, workdir: files.Location, version: int
+) -> Iterator[tuple[Run, Result]]:
     """The results of runs that share one training."""
     config, features = runs[0].training, runs[0].variant.features
     memory = _warm_up(Job(config, features)) if runs[0].costs else {}
     done = 0
     try:
-        model = train(config, data, workdir, features, catalogue=False)
+        model = train(config, data, workdir, features, catalogue=False, version=version)
         log = read_log(workdir)
         spent = _speed(log) | memory if runs[0].costs else {}
         for run in runs:

@@ -33,9 +33,8 @@ class Run:
 
     @functools.cached_property
     def key(self) -> str:
-        return fingerprint(
-            self.variant.settings, [getattr(self, f.name) for f in dataclasses.fields(self)[1:]]
-        )
+        own = [getattr(self, field.name) for field in dataclasses.fields(self)[1:]]
+        return fingerprint(self.variant.settings, own, *self.variant.code)
 
     @functools.cached_property
     def training(self) -> Config:
@@ -45,7 +44,7 @@ class Run:
     @property
     def training_key(self) -> str:
         """Equal for runs that can share a model."""
-        return fingerprint(flatten(self.training), self.variant.digest)
+        return fingerprint(flatten(self.training), self.variant.digest, *self.variant.code)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -79,8 +78,15 @@ class Plan:
 
 
 def make_plan(
-    study: Study, data: str, config: str, overrides: Mapping[str, Any], seeds: int, folds: int
+    study: Study,
+    data: str,
+    config: str,
+    overrides: Mapping[str, Any],
+    seeds: int,
+    folds: int,
+    version: int = 2,
 ) -> Plan:
+    """`version` is the format under which the study was begun, and so reads its posts."""
     if seeds < 1:
         raise InputError(f"--seeds is {seeds}; ask for 1 or more.")
     if folds == 1 or folds < -1:
@@ -91,7 +97,7 @@ def make_plan(
         for name, changes in study.variants.items()
     }
     _require_comparable(study, [each.final for each in configs.values()], folds)
-    variants = with_features(data, configs)
+    variants = with_features(data, configs, version)
     folds = _fold_count(variants[0], folds)
     variants, stand_ins, notes = distinct(variants, folds)
     varied = {key for changes in study.variants.values() for key in changes}

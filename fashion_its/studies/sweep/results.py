@@ -8,7 +8,7 @@ from fashion_its.errors import InputError
 from fashion_its.runtime import files
 from fashion_its.studies.sweep.plan import Plan, Run
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 REPORT, SUMMARY, RUNS = "report.html", "results.csv", "runs.csv"
 _MOST_DIFFERENCES = 8
 
@@ -31,15 +31,18 @@ Finished = list[tuple[Run, Result]]
 class StudyFolder:
     def __init__(self, location: files.Location) -> None:
         self.path = files.locate(location)
+        self.begun_under = self._manifest().get("begun_under", 1)
+
+    def _manifest(self) -> dict[str, Any]:
+        if self.path.is_dir() and (self.path / "study.json").exists():
+            return files.read_manifest(self.path / "study.json", FORMAT_VERSION)
+        return {"begun_under": FORMAT_VERSION, "variants": {}}
 
     def begin(self, plan: Plan) -> None:
         """Records the plan. More seeds and more variants may join; nothing else may change."""
-        manifest = self.path / "study.json"
         whole = {"--folds": plan.folds, "cutoffs": plan.study.cutoffs, "costs": plan.study.costs}
         now = json.loads(json.dumps({v.name: whole | v.settings for v in plan.variants}))
-        before = {}
-        if self.path.is_dir() and manifest.exists():
-            before = files.read_manifest(manifest, FORMAT_VERSION)["variants"]
+        if before := self._manifest()["variants"]:
             if differences := _differences(before, now):
                 raise InputError(
                     f"{self.path} holds a different study. Use another --workdir, or undo this:\n  "
@@ -48,7 +51,8 @@ class StudyFolder:
         else:
             self._require_free()
         self.path.mkdir(parents=True, exist_ok=True)
-        files.write_json(manifest, {"format_version": FORMAT_VERSION, "variants": before | now})
+        versions = {"format_version": FORMAT_VERSION, "begun_under": self.begun_under}
+        files.write_json(self.path / "study.json", versions | {"variants": before | now})
         (self.path / "results").mkdir(exist_ok=True)
 
     def _require_free(self) -> None:

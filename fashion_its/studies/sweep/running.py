@@ -35,8 +35,10 @@ def run_study(
 ) -> pl.DataFrame:
     """Runs what `workdir` lacks, and gives a row for each variant (docs/studies.md)."""
     share = _share(job)
-    plan = make_plan(load_study(str(study)), str(data), config, overrides or {}, seeds, folds)
-    folder = StudyFolder(workdir)
+    definition, folder = load_study(str(study)), StudyFolder(workdir)
+    plan = make_plan(
+        definition, str(data), config, overrides or {}, seeds, folds, folder.begun_under
+    )
     hosts.on_first(lambda: folder.begin(plan))
     for note in plan.notes:
         _log.warning(note)
@@ -70,7 +72,7 @@ def _share(job: str) -> slice:
 
 def _complete(runs: list[Run], data: str, folder: StudyFolder) -> None:
     try:
-        for run, result in measure(runs, data, folder.workdir(runs[0])):
+        for run, result in measure(runs, data, folder.workdir(runs[0]), folder.begun_under):
             if result.diverged:
                 _log.warning("“%s” diverged: %s.", run.variant.name, result.diverged)
             hosts.on_first(functools.partial(folder.write, run, result))

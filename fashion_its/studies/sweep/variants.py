@@ -9,13 +9,12 @@ import numpy as np
 from fashion_its.configs import Config, override
 from fashion_its.configs.loading import flatten
 from fashion_its.configs.studies import Changes
-from fashion_its.datasets import sources
 from fashion_its.errors import InputError
 from fashion_its.features.arrays import PostFeatures
+from fashion_its.features.identity import data_digest
 from fashion_its.runtime.caches import fingerprint
 from fashion_its.store import splits
-from fashion_its.training import recipe
-from fashion_its.training.workdir import data_digest
+from fashion_its.workdir import recipe
 
 _EVALUATION_KEYS = ("eval.set_size", "eval.draws", "eval.conventions")  # need no new training
 _MODALITY_KEYS = ("model.images", "model.hashtags", "model.titles")
@@ -33,9 +32,16 @@ class Variant:
 
     @property
     def settings(self) -> dict[str, Any]:
-        """All that decides its results."""
+        """The settings that decide its results."""
         values = flatten(self.config) | {"data": self.digest}
         return {key: value for key, value in values.items() if not key.startswith(_INERT_KEYS)}
+
+    @property
+    def code(self) -> list[object]:
+        """What results depend on beyond the settings. A change repeats the runs that it affects."""
+        plug_ins = recipe.code_digests(self.config)
+        # Under format version 1, a brand's history kept copies of its test posts.
+        return [plug_ins] * bool(plug_ins) + [2] * (self.config.protocol == splits.BRANDS)
 
 
 class Configs(NamedTuple):
@@ -62,14 +68,14 @@ def variant_configs(
     return Configs(final, training, features)
 
 
-def with_features(data: str, configs: Mapping[str, Configs]) -> list[Variant]:
+def with_features(data: str, configs: Mapping[str, Configs], version: int) -> list[Variant]:
     """Each distinct kind of features is loaded once."""
     loaded: dict[str, tuple[PostFeatures, str]] = {}
     variants = []
     for name, (final, training, source) in configs.items():
         wanted = recipe.feature_settings(source), recipe.table_options(source)
         if (key := fingerprint(wanted)) not in loaded:
-            features = sources.load_features(data, *wanted)
+            features = recipe.load_features(data, source, version)
             loaded[key] = features, data_digest(features)
         variants.append(Variant(name, final, training, *loaded[key]))
     return variants
@@ -108,7 +114,7 @@ def _effective(variant: Variant, folds: int) -> dict[str, Any]:
         .to_numpy()
         for fold in range(folds or 1)
     ]
-    used = recipe.Modalities.of(features, np.concatenate(trained), config)
+    used = recipe.modalities_of(features, np.concatenate(trained), config)
     read = (bool(used.image_width), used.hashtags, used.title)
     encoder = recipe.build_encoder(config)
     return variant.settings | {

@@ -1,6 +1,7 @@
 """Running a workdir's protocol on posts that its model has not seen."""
 
 import dataclasses
+import logging
 from typing import Any
 
 import numpy as np
@@ -9,11 +10,14 @@ import polars as pl
 from fashion_its.configs import Config
 from fashion_its.errors import InputError
 from fashion_its.features.arrays import PostFeatures, is_empty
+from fashion_its.features.identity import agree
 from fashion_its.ranking import measures, protocols
 from fashion_its.ranking.baselines import run_baselines
 from fashion_its.store import splits
-from fashion_its.training.workdir import Trained, data_digest
+from fashion_its.workdir.folder import rows_of_run
+from fashion_its.workdir.trained import Trained
 
+_log = logging.getLogger(__name__)
 MODEL = "model"
 
 
@@ -67,6 +71,12 @@ def unseen_trials(
     model: Trained, features: PostFeatures, config: Config
 ) -> tuple[protocols.Trials, dict[str, int]]:
     """The protocol's trials, and how many owners and posts were left out of them."""
+    readable = model.readable(features.table)
+    if not readable.any():
+        raise InputError(f"No post of {features.source} can be ranked. {model.reads}")
+    if not readable.all():
+        count = f"{(~readable).sum():,} posts of {features.source}"
+        _log.warning("%s have nothing that the model reads; they count as they are.", count)
     build = _brand_trials if config.protocol == splits.BRANDS else _item_to_set_trials
     trials, left_out = build(model, features, config)
     if not trials.facts["owners"]:
@@ -81,37 +91,35 @@ def unseen_trials(
 
 def _own_split(model: Trained, features: PostFeatures) -> pl.DataFrame | None:
     """The split that the model was trained with, if these are the very same posts."""
-    if data_digest(features) != model.description.digest:
-        return None
-    config = model.config
-    folds = splits.Folds(config.eval.folds, config.eval.fold)
-    return splits.split_posts(features, config.protocol, config.train.eval_every > 0, folds)
+    rows = rows_of_run(model.description, model.posts, features)
+    return None if rows is None else splits.with_split(features, model.posts[np.argsort(rows)])
 
 
-def _was_trained_on(model: Trained, posts: pl.DataFrame) -> pl.Series:
-    """Whether each post is a training post: by its content, or by its owner and id."""
-    seen = model.posts.filter("trained")
-    name = pl.col("owner") + "\0" + pl.col("post_id")
-    same_content = pl.col("content").is_in(seen["content"].implode()) & ~is_empty()
-    return posts.select(
-        same_content | name.is_in(seen.select(name).to_series().implode())
-    ).to_series()
+def _is_among(known: pl.DataFrame, posts: pl.DataFrame, by: tuple[str, ...] = ()) -> pl.Series:
+    """Whether each post is a known one: by its content, or by its owner, id and what it has."""
+    some = posts.filter(~is_empty())
+    copies = some.join(known, on=(*by, "content"), how="semi")
+    named = some.join(known, on=("owner", "post_id"), suffix="_known").filter(agree("_known"))
+    return posts["at"].is_in(pl.concat([copies["at"], named["at"]]).implode())
 
 
 def _item_to_set_trials(
     model: Trained, features: PostFeatures, config: Config
 ) -> tuple[protocols.Trials, dict[str, int]]:
-    met = model.posts.filter(pl.col("part") != "test")["owner"].unique()
-    is_new = ~pl.col("owner").is_in(met.implode())
     posts = _own_split(model, features)
-    if posts is None:
-        posts = splits.timeline(features)
-        posts = posts.with_columns(trained=_was_trained_on(model, posts))
-        # An owner most of whose posts were trained on is a training owner under another name.
-        is_new &= pl.col("trained").mean().over("owner") <= 0.5
+    if posts is not None:
+        posts = posts.with_columns(new=pl.col("part") == "test")
+    else:
+        posts, met = splits.timeline(features), model.posts.filter(pl.col("part") != "test")
+        posts = posts.with_columns(
+            trained=_is_among(met.filter("trained"), posts), met=_is_among(met, posts, ("owner",))
+        )
+        # A name alone proves nothing, as any table may number its owners from 1. And an owner
+        # most of whose posts were trained on is a training owner under another name.
+        is_new = ~pl.col("met").any() & (pl.col("trained").mean() <= 0.5)
+        posts = posts.with_columns(new=is_new.over("owner"))
         if (posts["split"] == "test").any():
             posts = posts.with_columns(marked=pl.col("split").eq_missing("test"))
-    posts = posts.with_columns(new=is_new)
     left_out = {
         "owners": posts.filter(~pl.col("new"))["owner"].n_unique(),
         "posts": int(posts["trained"].sum()),
@@ -127,16 +135,17 @@ def _brand_trials(
     model: Trained, features: PostFeatures, config: Config
 ) -> tuple[protocols.Trials, dict[str, int]]:
     posts = splits.timeline(features)
-    own_data = data_digest(features) == model.description.digest
+    own_data = _own_split(model, features) is not None
     posts = posts.with_columns(
         test=splits.is_brand_test_post(posts),
-        seen=False if own_data else _was_trained_on(model, posts),
+        seen=False if own_data else _is_among(model.posts.filter("trained"), posts),
         served=pl.col("owner").is_in(model.owners) | model.method.metric.uses_history,
     )
     left_out = {
         "owners": posts.filter(~pl.col("served"))["owner"].n_unique(),
         "posts": len(posts.filter("test", "seen")),
     }
-    held_out = pl.col("test") & ~pl.col("seen") & pl.col("served")
+    held_out = pl.col("test") & ~pl.col("seen")
     authors = config.eval.conventions == "authors"
-    return protocols.brand_trials(posts, held_out, ~pl.col("test"), authors), left_out
+    trials = protocols.brand_trials(posts, held_out, ~pl.col("test"), authors, pl.col("served"))
+    return trials, left_out

@@ -1,12 +1,7 @@
 """The names of encoders, metrics and objectives, and how to name your own."""
 
 import dataclasses
-import functools
-import importlib
-import importlib.util
-import sys
 from collections.abc import Mapping
-from pathlib import Path
 from typing import Any
 
 from fashion_its.errors import InputError
@@ -16,6 +11,7 @@ from fashion_its.models.channel_mix import ChannelMix
 from fashion_its.models.channels import Channels
 from fashion_its.models.fusion import GatedFusion
 from fashion_its.models.photo_encoders import FrozenPhotos, PhotoTower
+from fashion_its.workdir import plug_ins
 
 Table = dict[str, tuple[type, dict[str, Any]]]
 
@@ -57,7 +53,7 @@ OBJECTIVES: Table = {
     "bpr": (objectives.BPR, {}),
     "owner_classification": (objectives.OwnerClassification, {}),
 }
-_KINDS: dict[str, tuple[Table, type]] = {
+KINDS: dict[str, tuple[Table, type]] = {
     "model.encoder": (ENCODERS, Encoder),
     "model.metric": (METRICS, Metric),
     "train.objective": (OBJECTIVES, objectives.Objective),
@@ -66,7 +62,7 @@ _KINDS: dict[str, tuple[Table, type]] = {
 
 def build(key: str, name: str, options: Mapping[str, Any], offered: Mapping[str, Any]) -> Any:
     """The part that a config key names. It must take `options`, and may take what is offered."""
-    table, base = _KINDS[key]
+    table, base = KINDS[key]
     kind, fixed = table[name] if name in table else (_plug_in(key, name, base), {})
     fields = {field.name for field in dataclasses.fields(kind)} - {"parent", "name"}
     if unknown := sorted(set(options) - fields):
@@ -76,37 +72,22 @@ def build(key: str, name: str, options: Mapping[str, Any], offered: Mapping[str,
     return kind(**{k: v for k, v in offered.items() if k in fields} | fixed | hashable)
 
 
-def anchored(name: str) -> str:
-    """A plug-in's name that holds from any working directory."""
-    module, colon, attribute = name.rpartition(":")
-    return f"{Path(module).resolve()}{colon}{attribute}" if module.endswith(".py") else name
+def code_digests(names: Mapping[str, Any]) -> dict[str, str]:
+    """A digest of the code of each plug-in among the values of a flat config."""
+    return {
+        key: plug_ins.load(names[key], key).digest
+        for key, (table, _) in KINDS.items()
+        if names[key] not in table
+    }
 
 
 def _plug_in(key: str, name: str, base: type) -> type:
-    module, _, attribute = name.rpartition(":" if ":" in name else ".")
-    if not module:
+    if not {":", "."} & set(name):
         raise InputError(
-            f"Config key {key} is {name!r}; choose from {', '.join(_KINDS[key][0])}, "
+            f"Config key {key} is {name!r}; choose from {', '.join(KINDS[key][0])}, "
             "or name your own as module:Class or file.py:Class."
         )
-    try:
-        kind = getattr(_import(module), attribute)
-    except (ImportError, AttributeError, OSError, SyntaxError) as error:
-        raise InputError(
-            f"Cannot load {name}, which {key} names ({error}). "
-            "Put its module on PYTHONPATH, or its file back in place."
-        ) from error
+    kind = plug_ins.load(name, key).kind
     if not (isinstance(kind, type) and issubclass(kind, base)):
         raise InputError(f"{name} must be a subclass of fashion_its.models.{base.__name__}.")
     return kind
-
-
-@functools.cache
-def _import(module: str) -> Any:
-    if not module.endswith(".py"):
-        return importlib.import_module(module)
-    spec = importlib.util.spec_from_file_location(f"plug_in_{Path(module).stem}", module)
-    assert spec and spec.loader
-    sys.modules[spec.name] = loaded = importlib.util.module_from_spec(spec)
-    spec.loader.exec_module(loaded)
-    return loaded

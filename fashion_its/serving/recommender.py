@@ -1,8 +1,10 @@
 """Recommendations from a trained workdir."""
 
 import dataclasses
+import functools
 import logging
 import os
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -10,17 +12,20 @@ import polars as pl
 
 from fashion_its.datasets.sources import Source
 from fashion_its.errors import InputError
-from fashion_its.features.arrays import PostFeatures, Ragged
+from fashion_its.features.arrays import PostFeatures, Ragged, Rows
 from fashion_its.posts import TableOptions
 from fashion_its.ranking.protocols import owner_numbers
-from fashion_its.ranking.scorer import Candidates, Sets, require_finite
+from fashion_its.ranking.scorer import Candidates, Encoded, Sets, require_finite
 from fashion_its.ranking.top_k import top_k
 from fashion_its.runtime import files
-from fashion_its.runtime.caches import cache_dir, enable_compile_cache, fingerprint
-from fashion_its.training import recipe
-from fashion_its.training.workdir import POST_COLUMNS, Trained
+from fashion_its.runtime.caches import cache_entry, enable_compile_cache
+from fashion_its.serving.exclusions import excluded_rows
+from fashion_its.store.splits import BRANDS
+from fashion_its.workdir.folder import POST_COLUMNS
+from fashion_its.workdir.trained import Trained
 
 _log = logging.getLogger(__name__)
+_MOST_NAMED = 20
 
 
 @dataclasses.dataclass(frozen=True)
@@ -30,6 +35,7 @@ class Catalogue:
     posts: pl.DataFrame
     candidates: Candidates
     key: str
+    unreadable: Rows = dataclasses.field(default_factory=lambda: np.zeros(0, int))
 
 
 class Recommender:
@@ -75,7 +81,7 @@ class Recommender:
             str(files.locate(posts)) == self.model.description.data
         )
         if is_training_data and options == TableOptions():
-            options = recipe.table_options(self.model.config)
+            options = self.model.training_options
         return self.model.features(posts, options, need_owner)
 
     def catalogue(self, posts: Source | None = None) -> Catalogue:
@@ -84,29 +90,33 @@ class Recommender:
             return posts
         model = self.model
         if posts is None:
-            table, key, path = model.posts, "training", model.catalogue_path
+            table, key, source = model.posts, "training", "the training data"
+            encode: Callable[[], Encoded] = model.encoded_posts
         else:
             features = self.features(posts, need_owner=False)
-            table = features.table.select(POST_COLUMNS)
-            key = fingerprint(model.digest, features.content_digest(), vars(features.settings))
-            path = cache_dir("catalogues") / f"{key}.npy"
+            table, source = features.table.select(POST_COLUMNS), features.source
+            key = model.encoding_key(table, features.notes.get("stamp"))
+            path = cache_entry("catalogues", f"{key}.npy")
+            encode = functools.partial(model.encoded, path, lambda: model.inputs(features))
         if self._last is None or self._last.key != key:
-            encoded = model.encoded(
-                path, lambda: model.inputs(model.training_features() if posts is None else features)
-            )
-            return self._remember(Catalogue(table, model.scorer.place(encoded), key))
+            readable = model.readable(table).to_numpy()
+            if not readable.any():
+                raise InputError(f"No post of {source} can be ranked. {model.reads}")
+            placed = model.scorer.place(encode(), readable)
+            self._last = Catalogue(table, placed, key, np.flatnonzero(~readable))
+        if count := len(self._last.unreadable):
+            _log.warning(f"Left out of {source}: {count:,} (nothing that the model reads)")
         return dataclasses.replace(self._last, posts=table)
-
-    def _remember(self, catalogue: Catalogue) -> Catalogue:
-        self._last = catalogue
-        return catalogue
 
     def recommend_table(
         self, history: PostFeatures, catalogue: Catalogue, top: int, explain: bool = False
     ) -> pl.DataFrame:
         _require_top(top)
         groups, sets = self._sets(history)
-        banned = _already_seen(history.table, groups["owner"], catalogue.posts)
+        # A brand's other posts are what its protocol asks to find.
+        is_brand = self.model.config.protocol == BRANDS
+        own = self.model.posts.filter("trained") if is_brand else None
+        banned = _ragged(excluded_rows(groups["owner"], history.table, catalogue.posts, own))
         found = top_k(self.model.scorer, sets, catalogue.candidates, banned, top, explain)
         owner, rank = np.nonzero(found.posts >= 0)
         chosen = catalogue.posts[found.posts[owner, rank]]
@@ -137,8 +147,8 @@ class Recommender:
     ) -> pl.DataFrame:
         _require_top(top)
         if history is None:
-            groups = _by_owner(self.model.posts.with_columns(position=pl.int_range(pl.len())))
-            groups, sets = self._served(groups, self.catalogue().candidates.posts)
+            known = self.model.posts.with_columns(position=pl.int_range(pl.len()))
+            groups, sets = self._served(known, self.catalogue().candidates.posts)
         else:
             groups, sets = self._sets(history)
         best = np.zeros((0, len(posts.posts)), np.float32)
@@ -150,7 +160,7 @@ class Recommender:
             order = np.lexsort((owners, -best), axis=0)[:top]
             best, owners = np.take_along_axis(best, order, 0), np.take_along_axis(owners, order, 0)
         post, rank = np.indices(best.T.shape).reshape(2, -1)
-        return pl.DataFrame(
+        table = pl.DataFrame(
             {
                 "post_id": posts.posts["post_id"].gather(post),
                 "rank": rank + 1,
@@ -158,53 +168,41 @@ class Recommender:
                 "score": best.T.ravel(),
             }
         )
+        return table.filter(~np.isin(post, posts.unreadable))
 
     def _sets(self, history: PostFeatures) -> tuple[pl.DataFrame, Sets]:
         encoded = np.zeros((0, 1), np.float32)
         if self.model.method.metric.uses_history:
             encoded = self.model.scorer.encode(self.model.inputs(history))
-        return self._served(_by_owner(history.table), encoded)
+        return self._served(history.table, encoded)
 
-    def _served(self, groups: pl.DataFrame, encoded: np.ndarray) -> tuple[pl.DataFrame, Sets]:
+    def _served(self, posts: pl.DataFrame, encoded: Encoded) -> tuple[pl.DataFrame, Sets]:
         """The owners that the model can serve, and their sets."""
-        uses_history = self.model.method.metric.uses_history
-        known = groups["owner"].is_in(self.model.owners)
-        if not uses_history and not known.all():
-            strangers = groups["owner"].filter(~known)
-            message = (
-                f"This model has a vector for each brand that it was trained on, and none for "
-                f"{', '.join(strangers[:10])}{' and others' * (len(strangers) > 10)}. A set model "
-                "serves any brand: train with --config=default --config.protocol=brands."
+        model, uses_history = self.model, self.model.method.metric.uses_history
+        posts = posts.with_columns(at=pl.int_range(pl.len()))
+        if uses_history:
+            served = model.readable(posts)
+            problem = "No post of {} can be read, so nothing is recommended. " + model.reads
+        else:
+            served = posts["owner"].is_in(model.owners)
+            problem = (
+                "This model has a vector for each brand that it was trained on, and none for {}. "
+                "A set model serves any brand: train with --config=default "
+                "--config.protocol=brands."
             )
-            if not known.any():
+        posts = posts.with_columns(served=served).sort("position")
+        has_any = pl.col("served").any().over("owner")
+        if len(others := posts.filter(~has_any)["owner"].unique(maintain_order=True)):
+            more = f" and {len(others) - _MOST_NAMED:,} more" * (len(others) > _MOST_NAMED)
+            message = problem.format(", ".join(map(repr, others[:_MOST_NAMED])) + more)
+            if not served.any():
                 raise InputError(message)
             _log.warning(message)
-            groups = groups.filter(known)
+        # The models of format version 1 keep their scores, in which unreadable posts count.
+        posts = posts.filter(has_any if model.description.begun_under == 1 else "served")
+        groups = posts.group_by("owner", maintain_order=True).agg("at", "post_id")
         rows = groups["at"] if uses_history else groups["at"].list.head(0)
-        return groups, Sets(
-            encoded, _ragged(rows), owner_numbers(groups["owner"], self.model.owners)
-        )
-
-
-def _by_owner(posts: pl.DataFrame) -> pl.DataFrame:
-    ordered = posts.with_columns(at=pl.int_range(pl.len())).sort("position")
-    return ordered.group_by("owner", maintain_order=True).agg("at", "post_id")
-
-
-def _already_seen(history: pl.DataFrame, owners: pl.Series, catalogue: pl.DataFrame) -> Ragged:
-    """For each owner, the catalogue's rows that are in its history, by id or by equal content."""
-    matches = [
-        catalogue.lazy()
-        .select(key, at=pl.int_range(pl.len()))
-        .filter(pl.col(key).is_in(history[key].implode()))
-        .join(history.lazy().select("owner", key).unique(), on=key)
-        .select("owner", "at")
-        for key in ("post_id", "content")
-    ]
-    rows = pl.concat(matches).unique().group_by("owner").agg("at").collect()
-    return _ragged(
-        owners.to_frame().join(rows, on="owner", how="left", maintain_order="left")["at"]
-    )
+        return groups, Sets(encoded, _ragged(rows), owner_numbers(groups["owner"], model.owners))
 
 
 def _ragged(lists: pl.Series) -> Ragged:

@@ -1,4 +1,4 @@
-"""What a config means: the features to compute, the inputs to use, and the method to build."""
+"""What a config means: the features to compute and the method to build."""
 
 import dataclasses
 from collections.abc import Mapping
@@ -6,23 +6,20 @@ from pathlib import Path
 from typing import Any
 
 import jax
-import numpy as np
-import polars as pl
 
 from fashion_its.configs import Config, load_config, override
 from fashion_its.configs.base import MINILM
+from fashion_its.configs.loading import flatten
 from fashion_its.datasets import sources, synthetic
-from fashion_its.errors import InputError
-from fashion_its.features import word_vectors
-from fashion_its.features.arrays import FeatureSettings, LazyRows, PostFeatures, Rows
-from fashion_its.features.extract import GIVEN
-from fashion_its.models import registry
+from fashion_its.features import extract, identity, word_vectors
+from fashion_its.features.arrays import GIVEN, FeatureSettings, PostFeatures, Rows
 from fashion_its.models.base import Encoder, Statistics
 from fashion_its.models.method import Method
 from fashion_its.models.objectives import Objective
 from fashion_its.posts import TableOptions
-from fashion_its.runtime.files import BFLOAT16
 from fashion_its.runtime.precision import compute_dtype
+from fashion_its.workdir import plug_ins, registry
+from fashion_its.workdir.modalities import Modalities
 
 
 def config_for(source: sources.Source, name: str, overrides: Mapping[str, Any]) -> Config:
@@ -45,10 +42,12 @@ def pinned(config: Config) -> Config:
     config = override(config, {})
     config.features.word_vectors = word_vectors.resolve(config.features.word_vectors)
     for section, key in (("model", "encoder"), ("model", "metric"), ("train", "objective")):
-        config[section][key] = registry.anchored(config[section][key])
+        config[section][key] = plug_ins.anchored(config[section][key])
     for key in ("word_vectors", "sentences", "label_maps"):
         if config.features[key] and Path(config.features[key]).is_dir():
             config.features[key] = str(Path(config.features[key]).resolve())
+    if config.table.photos and Path(config.table.photos).is_dir():
+        config.table.photos = str(Path(config.table.photos).resolve())
     return config
 
 
@@ -66,64 +65,35 @@ def feature_settings(config: Config) -> FeatureSettings:
     return settings
 
 
-def table_options(config: Config) -> TableOptions:
+def table_options(config: Config, source: sources.Source = None, version: int = 2) -> TableOptions:
+    """Runs of format version 1 ignored them for posts that were not in a table."""
+    if version == 1 and not sources.is_table(source):
+        return TableOptions()
     return TableOptions(**config.table.to_dict())
 
 
-def load_features(source: sources.Source, config: Config) -> PostFeatures:
-    return sources.load_features(source, feature_settings(pinned(config)), table_options(config))
+def load_features(source: sources.Source, config: Config, version: int = 2) -> PostFeatures:
+    """The posts to train on, as a run that was begun under this format version reads them."""
+    options = table_options(config, source, version)
+    sources.require_usable_options(source, options)
+    features = sources.load_features(source, feature_settings(pinned(config)), options)
+    extract.require_photos(features)
+    return identity.as_version_1(features) if version == 1 else features
 
 
-@dataclasses.dataclass(frozen=True)
-class Modalities:
-    """What a model reads: what its config allows and its training posts had."""
+def modalities_of(features: PostFeatures, trained: Rows, config: Config) -> Modalities:
+    allowed = config.model.images, config.model.hashtags, config.model.titles
+    return Modalities.of(features, trained, feature_settings(config), *allowed)
 
-    image_width: int  # 0 for none
-    hashtags: bool
-    title: bool
-    settings: FeatureSettings  # for any further posts
 
-    @classmethod
-    def of(cls, features: PostFeatures, trained: Rows, config: Config) -> "Modalities":
-        present = features.table[trained].select(
-            image=pl.col("has_image").any() & config.model.images,
-            hashtags=(pl.col("hashtags").list.len() > 0).any() & config.model.hashtags,
-            title=(pl.col("title") != "").any() & config.model.titles,
-        )
-        image, hashtags, title = present.row(0)
-        if not (image or hashtags or title):
-            raise InputError(
-                f"The training posts of {features.source} have no photo, hashtag or title that "
-                "model.images, model.hashtags and model.titles allow."
-            )
-        settings = dataclasses.replace(
-            feature_settings(config), image=features.settings.image * image
-        )
-        if not (hashtags or title):
-            settings = dataclasses.replace(settings, word_vectors="", sentences="")
-        return cls(features.dense["image"].shape[1] if image else 0, hashtags, title, settings)
+def with_precision(config: Config, modalities: Modalities) -> Config:
+    if config.precision == "auto" and modalities.needs_float32:
+        return override(config, {"precision": "float32"})
+    return config
 
-    def select(self, features: PostFeatures) -> PostFeatures:
-        """Just these modalities of any posts: others are dropped, and absent photos are zeros."""
-        dense = {"sentence": features.dense["sentence"]} if self.settings.sentences else {}
-        if width := self.image_width:
-            none = LazyRows(
-                (len(features), width), lambda rows: np.zeros((len(rows), width), BFLOAT16)
-            )
-            dense["image"] = features.dense.get("image", none)
-            if dense["image"].shape[1] != width:
-                raise InputError(
-                    f"{features.source} has {dense['image'].shape[1]} image features a post, "
-                    f"but the model was trained on {width}."
-                )
-        read = {"hashtags": self.hashtags, "title": self.title}
-        words = {f: w for f, w in features.words.items() if read[f] and self.settings.word_vectors}
-        table = features.table.with_columns(
-            hashtags=pl.col("hashtags") if self.hashtags else pl.col("hashtags").list.head(0),
-            title=pl.col("title") if self.title else pl.lit(""),
-            has_image=pl.col("has_image") & bool(width),
-        )
-        return features.replace(table=table, dense=dense, words=words)
+
+def code_digests(config: Config) -> dict[str, str]:
+    return registry.code_digests(flatten(config))
 
 
 def build_encoder(config: Config) -> Encoder:

@@ -1,0 +1,1 @@
+"""Using a trained workdir: recommending and evaluating."""

@@ -1,0 +1,32 @@
+"""The posts of a catalogue that an owner has already, and so is not recommended."""
+
+import polars as pl
+
+from fashion_its.features.identity import agree
+
+_COMPARED = ("post_id", "content", "title", "hashtags", "photo", "has_image")
+
+
+def excluded_rows(
+    owners: pl.Series, history: pl.DataFrame, catalogue: pl.DataFrame, own: pl.DataFrame | None
+) -> pl.Series:
+    """For each owner, a list of rows of the catalogue.
+
+    Of the rows that name the owner, all are listed, or only those among `own` if that is given.
+    """
+
+    def sharing(key: str) -> pl.LazyFrame:
+        rows = catalogue.lazy().with_columns(at=pl.int_range(pl.len()))
+        return rows.filter(pl.col(key).is_in(history[key].implode()))
+
+    same_id = sharing("post_id").select("at", *_COMPARED)
+    same_id = history.lazy().join(same_id, on="post_id", suffix="_listed").filter(agree("_listed"))
+    # Many products may be called "Black dress", so a text stands for a post only if it is unique.
+    copies = sharing("content").filter(pl.col("has_image") | pl.col("content").is_unique())
+    copies = history.lazy().join(copies.select("at", "content"), on="content")
+    owned = sharing("owner")
+    if own is not None:
+        owned = owned.join(own.lazy(), on=("owner", "content"), how="semi")
+    pairs = pl.concat(found.select("owner", "at") for found in (same_id, copies, owned))
+    rows = pairs.unique().group_by("owner").agg("at").collect()
+    return owners.to_frame().join(rows, on="owner", how="left", maintain_order="left")["at"]

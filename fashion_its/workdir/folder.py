@@ -1,0 +1,151 @@
+"""A run's folder. It holds all that serving needs, so it can be moved (docs/formats.md)."""
+
+import dataclasses
+from typing import Any
+
+import numpy as np
+import polars as pl
+import safetensors.numpy
+from flax import traverse_util
+
+from fashion_its.configs import Config
+from fashion_its.configs.loading import flatten, unflatten
+from fashion_its.errors import InputError
+from fashion_its.features import identity, word_vectors
+from fashion_its.features.arrays import FeatureSettings, PostFeatures, Rows
+from fashion_its.models.base import Statistics
+from fashion_its.models.method import Variables
+from fashion_its.runtime import files
+from fashion_its.workdir.modalities import Modalities
+
+FORMAT_VERSION = 2
+POST_COLUMNS = ("owner", "post_id", "title", "hashtags", "image", "content", "photo", "has_image")
+WEIGHTS, FITTED, POSTS = "model.safetensors", "run-inputs.safetensors", "run-posts.parquet"
+# What a resumed run may change. Of the table's options only the result counts: the data's digest.
+_FREE = (
+    "train.steps train.epochs train.log_every train.checkpoint_every train.eval_every "
+    "train.profile train.store train.tile eval.draws eval.conventions"
+)
+
+
+@dataclasses.dataclass(frozen=True)
+class Description:
+    """run.json: what was trained on what."""
+
+    config: Config
+    data: str  # where it was
+    digest: str  # of the posts, wherever they are
+    modalities: Modalities
+    width: int  # of an encoded post
+    steps: int
+    begun_under: int = 1  # a format version, by whose rules the run goes on reading its posts
+    plug_ins: dict[str, str] = dataclasses.field(default_factory=dict)  # digests, by config key
+    features: str | None = None  # a digest of the photos and models that they were made from
+
+    def differences(self, other: "Description") -> list[str]:
+        """Why the recipe of `other` cannot continue this run."""
+        old, new = flatten(self.config), flatten(other.config)
+        for values in (old, new):
+            values["validation (train.eval_every > 0)"] = values["train.eval_every"] > 0
+        found = [
+            f"{key}: {old.get(key)!r} there, {new[key]!r} now"
+            for key in new
+            if old.get(key) != new[key]
+            and key not in _FREE.split()
+            and not key.startswith("table.")
+        ]
+        return found or [
+            f"{key}: the code of {new[key]} has changed"
+            for key, digest in self.plug_ins.items()
+            if other.plug_ins.get(key) != digest
+        ]
+
+
+class Workdir:
+    def __init__(self, location: files.Location) -> None:
+        self.path = files.locate(location)
+
+    def exists(self) -> bool:
+        return self.path.is_dir() and (self.path / "run.json").exists()
+
+    def foreign_files(self, description: Description) -> list[str]:
+        """Files of someone else's that have the names of a run's."""
+        words = word_vectors.carried_files(description.modalities.settings.word_vectors)
+        names = (WEIGHTS, FITTED, POSTS, "metrics.jsonl", "checkpoints", *words)
+        return [str(self.path / name) for name in names if (self.path / name).exists()]
+
+    def describe(self) -> Description:
+        if not self.exists():
+            raise InputError(f"{self.path} holds no run; make one with `fashion-its train`.")
+        saved = files.read_manifest(self.path / "run.json", FORMAT_VERSION)
+        try:
+            used = saved["modalities"]
+            saved |= {
+                "config": unflatten(flatten(saved["config"])),
+                "modalities": Modalities(
+                    **used | {"settings": FeatureSettings(**used["settings"])}
+                ),
+            }
+            return Description(**{k: v for k, v in saved.items() if k != "format_version"})
+        except (KeyError, TypeError) as error:
+            raise self.damaged(error) from error
+
+    def damaged(self, error: Exception) -> InputError:
+        return InputError(f"{self.path} is damaged ({error}); restore it.")
+
+    def read_posts(self) -> pl.DataFrame:
+        """The posts that the run was given, with their `part` and whether they are `trained` on."""
+        try:
+            posts = files.read_table(self.path / POSTS)
+        except (OSError, pl.exceptions.PolarsError) as error:
+            raise self.damaged(error) from error
+        if "photo" in posts:
+            return posts
+        # Format version 1 kept a photo's digest only as a part of `content`.
+        has_image: Any = False
+        if self.describe().modalities.image_width:
+            bare = identity.content_digests(posts.with_columns(photo=0), version=1)
+            has_image = posts["content"] != pl.Series(bare)
+        return posts.with_columns(photo=pl.lit(None, pl.UInt64), has_image=has_image)
+
+    def begin(self, description: Description, posts: pl.DataFrame, fitted: Statistics) -> None:
+        """Records a run, with the timeline of its posts in the order of the data's rows."""
+        files.remove_partial_files(self.path)
+        saved = vars(description) | {
+            "config": description.config.to_dict(),
+            "modalities": dataclasses.asdict(description.modalities),
+        }
+        # This goes first, as it is what marks the other files as ours.
+        files.write_json(self.path / "run.json", {"format_version": FORMAT_VERSION} | saved)
+        word_vectors.carry(description.modalities.settings.word_vectors, target=self.path)
+        _write_arrays(self.path / FITTED, fitted)
+        kept = posts.sort("at").select(*POST_COLUMNS, "part", "trained")
+        files.write_table(self.path / POSTS, kept)
+
+    def publish(self, variables: Variables) -> None:
+        """Makes these the weights that are served."""
+        _write_arrays(self.path / WEIGHTS, variables)
+
+
+def _write_arrays(path: files.Location, tree: dict[str, Any]) -> None:
+    flat = traverse_util.flatten_dict(tree, sep="/")
+    with files.writing(path) as file:
+        file.write(safetensors.numpy.save({k: np.array(v, order="C") for k, v in flat.items()}))
+
+
+def rows_of_run(
+    description: Description, posts: pl.DataFrame, features: PostFeatures
+) -> Rows | None:
+    """Where each of a run's stored `posts` is in `features`; None if those are other posts."""
+    if identity.data_digest(features) != description.digest:
+        return None
+    key, table = ("owner", "content", "title"), features.table
+    if posts.select(key).equals(table.select(key)):
+        return np.arange(len(table))
+    # Among an owner's equal posts, the older ones were trained on and the newer held out.
+    age = pl.col("part").replace_strict({"train": 0, "validation": 1, "test": 2})
+    stored = posts.with_row_index().sort(*key, age, ~pl.col("trained"))
+    given = table.with_row_index().sort(*key, "held_out", "position")
+    if not stored.select(key).equals(given.select(key)):
+        return None
+    return given["index"].to_numpy().astype(np.int64)[np.argsort(stored["index"].to_numpy())]

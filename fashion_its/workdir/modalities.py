@@ -1,0 +1,105 @@
+"""What a model reads of a post: what its config allows and its training posts had."""
+
+import dataclasses
+
+import numpy as np
+import polars as pl
+
+from fashion_its.errors import InputError
+from fashion_its.features.arrays import (
+    GIVEN,
+    FeatureSettings,
+    LazyRows,
+    PostFeatures,
+    Rows,
+    dtype_of,
+    thinned,
+)
+from fashion_its.features.words import WORD
+from fashion_its.runtime.files import BFLOAT16
+
+_MOST_ROUNDING = 0.01  # of the photo features' spread; centred ones lose 0.002 to bfloat16
+
+
+@dataclasses.dataclass(frozen=True)
+class Modalities:
+    image_width: int  # 0 for none
+    hashtags: bool
+    title: bool
+    settings: FeatureSettings  # for any further posts
+    image_dtype: str = "bfloat16"  # of the features that it was given
+    needs_float32: bool = False  # in training too, as bfloat16 would blur their differences
+
+    @classmethod
+    def of(
+        cls,
+        features: PostFeatures,
+        trained: Rows,
+        settings: FeatureSettings,
+        images: bool,
+        hashtags: bool,
+        titles: bool,
+    ) -> "Modalities":
+        table = features.table[trained]
+        images, hashtags, titles = table.select(
+            images=pl.col("has_image").any() & images,
+            hashtags=(pl.col("hashtags").list.len() > 0).any() & hashtags,
+            titles=(pl.col("title") != "").any() & titles,
+        ).row(0)
+        if not (images or hashtags or titles):
+            raise InputError(
+                f"The training posts of {features.source} have no photo, hashtag or title that "
+                "model.images, model.hashtags and model.titles allow."
+            )
+        settings = dataclasses.replace(settings, image=features.settings.image * images)
+        if not (hashtags or titles):
+            settings = dataclasses.replace(settings, word_vectors="", sentences="")
+        if not images:
+            return cls(0, hashtags, titles, settings)
+        matrix, rows = features.dense["image"], trained[table["has_image"].to_numpy()]
+        dtype = dtype_of(matrix)
+        blurred = dtype != BFLOAT16 and _is_blurred(matrix[thinned(rows, 1024)])
+        return cls(matrix.shape[1], hashtags, titles, settings, dtype.name, blurred)
+
+    def select(self, features: PostFeatures) -> PostFeatures:
+        """Just these modalities of any posts: others are dropped, and absent photos are zeros."""
+        dense = {"sentence": features.dense["sentence"]} if self.settings.sentences else {}
+        if width := self.image_width:
+            none = LazyRows(
+                (len(features), width), lambda rows: np.zeros((len(rows), width), self.image_dtype)
+            )
+            dense["image"] = features.dense.get("image", none)
+            if dense["image"].shape[1] != width:
+                raise InputError(
+                    f"{features.source} has {dense['image'].shape[1]} image features a post, "
+                    f"but the model was trained on {width}."
+                )
+        read = {"hashtags": self.hashtags, "title": self.title}
+        words = {f: w for f, w in features.words.items() if read[f] and self.settings.word_vectors}
+        table = features.table.with_columns(
+            hashtags=pl.col("hashtags") if self.hashtags else pl.col("hashtags").list.head(0),
+            title=pl.col("title") if self.title else pl.lit(""),
+            has_image=pl.col("has_image") & bool(width),
+        )
+        return features.replace(table=table, dense=dense, words=words)
+
+    def readable(self, reads: tuple[str, ...]) -> dict[str, pl.Expr]:
+        """For each column that an encoder `reads`, whether a post has anything in it."""
+        columns = {}
+        if self.image_width and "photos" in reads:
+            given = self.settings.image == GIVEN
+            columns["image_features" if given else "image"] = pl.col("has_image")
+        if {"text", "words"} & set(reads):
+            pattern = "." if "text" in reads else WORD
+            reads_both = "text" in reads and self.settings.sentences
+            texts = {"title": pl.col("title"), "hashtags": pl.col("hashtags").list.join(" ")}
+            for name, text in texts.items():
+                if getattr(self, name) or reads_both:
+                    columns[name] = text.str.contains(pattern)
+        return columns
+
+
+def _is_blurred(images: np.ndarray) -> bool:
+    rounding = images.astype(BFLOAT16).astype(np.float64) - images
+    spread = images - images.mean(axis=0, dtype=np.float64)
+    return bool(np.linalg.norm(rounding) > _MOST_ROUNDING * np.linalg.norm(spread))

@@ -1,0 +1,171 @@
+"""The model that a workdir holds, and posts as that model reads and encodes them."""
+
+import functools
+import hashlib
+import logging
+from collections.abc import Callable
+from typing import Any
+
+import polars as pl
+import safetensors.numpy
+from etils import epath
+from flax import traverse_util
+
+from fashion_its.datasets import sources
+from fashion_its.errors import InputError
+from fashion_its.features import extract, identity, word_vectors
+from fashion_its.features.arrays import PostFeatures
+from fashion_its.posts import TableOptions
+from fashion_its.ranking.scorer import Encoded, Scorer
+from fashion_its.runtime import files, hosts
+from fashion_its.runtime.caches import cache_entry, can_write, fingerprint
+from fashion_its.runtime.mesh import device_mesh
+from fashion_its.workdir import recipe
+from fashion_its.workdir.folder import FITTED, WEIGHTS, Workdir, rows_of_run
+
+_log = logging.getLogger(__name__)
+_DIGEST_LENGTH = 16
+
+
+class Trained:
+    """A workdir's best model, ready to encode and score."""
+
+    def __init__(self, location: files.Location) -> None:
+        self.workdir = Workdir(location)
+        self.description = self.workdir.describe()
+        self.config, self.modalities = self.description.config, self.description.modalities
+        if not (self.workdir.path / WEIGHTS).exists():
+            raise InputError(f"{self.workdir.path} has no checkpoint yet; run `train` on it again.")
+        self.posts = self.workdir.read_posts()
+        try:
+            contents = [(self.workdir.path / name).read_bytes() for name in (WEIGHTS, FITTED)]
+            variables, self.fitted = (
+                traverse_util.unflatten_dict(safetensors.numpy.load(c), sep="/") for c in contents
+            )
+        except (OSError, safetensors.SafetensorError) as error:
+            raise self.workdir.damaged(error) from error
+        self._weights_digest = fingerprint([hashlib.sha256(c).hexdigest() for c in contents])
+        self.variables = {"params": {}, "stats": {}} | variables
+        self.owners = self.posts.filter("trained")["owner"].unique().sort().to_list()
+        config = recipe.with_precision(self.config, self.modalities)
+        self.method = recipe.build_method(
+            config, len(self.owners), self.description.width, self.fitted
+        )
+        code = recipe.code_digests(config)
+        self._encoder_code = code.get("model.encoder")
+        for key in ("model.encoder", "model.metric"):
+            if self.description.plug_ins.get(key, code.get(key)) != code.get(key):
+                _log.warning("The code of %s has changed since training; the new code runs.", key)
+
+    @functools.cached_property
+    def scorer(self) -> Scorer:
+        return Scorer(self.method, self.variables, device_mesh())
+
+    def features(
+        self, source: sources.Source, options: TableOptions, need_owner: bool = True
+    ) -> PostFeatures:
+        """Any posts, with the features that this model was trained on."""
+        settings = self.modalities.settings
+        word_vectors.carry(settings.word_vectors, source=self.workdir.path)
+        sources.require_usable_options(source, options, strict=False)
+        features = sources.load_features(source, settings, options, need_owner)
+        features = extract.from_photos_only(features, settings)
+        if self.description.begun_under == 1:
+            return identity.as_version_1(features)
+        if self.modalities.image_width and self.modalities.image_dtype == "bfloat16":
+            return identity.rounded(features)
+        if self.modalities.image_width and identity.is_rounded(features):  # Not to be compared.
+            return features.replace(
+                table=features.table.with_columns(photo=pl.lit(None, pl.UInt64))
+            )
+        return features
+
+    @property
+    def training_options(self) -> TableOptions:
+        return recipe.table_options(
+            self.config, self.description.data, self.description.begun_under
+        )
+
+    def training_features(self) -> PostFeatures:
+        """The training data, read again, in the order of `posts`."""
+        data = self.description.data
+        try:
+            features = self.features(data, self.training_options)
+        except InputError as error:
+            raise InputError(
+                f"Cannot read the training data again, so name the data: {error}"
+            ) from error
+        if (own := self.as_own(features)) is None:
+            raise InputError(f"{data} has changed since training; name the data to use it anyway.")
+        return own
+
+    def as_own(self, features: PostFeatures) -> PostFeatures | None:
+        """`features` in the order of `posts`, if they are the very posts that `train` was given."""
+        rows = rows_of_run(self.description, self.posts, features)
+        if rows is None:
+            return None
+        return features if (rows[1:] > rows[:-1]).all() else features.take(rows)
+
+    def inputs(self, features: PostFeatures) -> PostFeatures:
+        return self.method.encoder.inputs(self.modalities.select(features), self.fitted)
+
+    def readable(self, posts: pl.DataFrame) -> pl.Series:
+        """Whether each post has anything that the model reads."""
+        columns = self.modalities.readable(self.method.encoder.reads)
+        return posts.select(pl.any_horizontal(columns.values())).to_series()
+
+    @property
+    def reads(self) -> str:
+        """For messages about posts that are not `readable`."""
+        columns = " or ".join(self.modalities.readable(self.method.encoder.reads))
+        return (
+            f"The model reads only a post's {columns}. If that is under another name, give it "
+            "with --config.table.columns."
+        )
+
+    def encoding_key(self, posts: pl.DataFrame, features_stamp: str | None) -> str:
+        """A digest of all that decides these posts' encodings."""
+        model = self._weights_digest, self.config.model.to_dict(), self._encoder_code
+        reading = self.config.precision, self.description.begun_under, vars(self.modalities)
+        digest = fingerprint(model, reading, identity.rows_digest(posts), features_stamp)
+        return digest[:_DIGEST_LENGTH]
+
+    def encoded(self, location: files.Location, read: Callable[[], PostFeatures]) -> Encoded:
+        """The inputs that `read()` gives, encoded once and kept at `location`."""
+        path = files.locate(location)
+        if not all(hosts.gather(path.exists())):
+            inputs = read()
+            blocks = self.scorer.encode_blocks(inputs)
+            in_workdir = path.parent == self.workdir.path
+            if hosts.is_first() or not (in_workdir or path.exists()):
+                files.write_array(path, len(inputs), blocks)
+            for _ in blocks:  # A host that does not write still encodes its part.
+                pass
+            hosts.barrier()
+        return files.open_array(path)[:]
+
+    def encoded_posts(self, inputs: PostFeatures | None = None) -> Encoded:
+        """The encodings of `posts`. `inputs` spares reading the training data again."""
+        path: Any = self._catalogue_path(self.encoding_key(self.posts, self.description.features))
+        # Format version 1 named the file after the weights alone, whatever a plug-in's code was.
+        older = self._catalogue_path(self._weights_digest[:_DIGEST_LENGTH])
+        has_older = self.description.features is None and older.exists()
+        if has_older and not self._encoder_code:
+            path = older
+        elif not (path.exists() or files.is_remote(path) or can_write(path.parent)):
+            path = cache_entry("catalogues", path.name)
+        try:
+            return self.encoded(path, lambda: inputs or self.inputs(self.training_features()))
+        except InputError:
+            if not has_older:
+                raise
+            return files.open_array(older)[:]
+
+    def _catalogue_path(self, digest: str) -> epath.Path:
+        return self.workdir.path / f"run-posts-{digest}.npy"
+
+    def remove_stale_catalogues(self) -> None:
+        current = self._catalogue_path(self.encoding_key(self.posts, self.description.features))
+        for path in self.workdir.path.glob(self._catalogue_path("[0-9a-f]" * _DIGEST_LENGTH).name):
+            if path != current:
+                path.unlink()
