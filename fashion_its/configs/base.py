@@ -19,7 +19,7 @@ def get_config() -> ConfigDict:
             "features": {
                 "image": "garments",  # or whole
                 "label_maps": "",  # a folder of your own label maps, in place of the parser
-                "label_scheme": "lip",  # their numbering; or atr
+                "label_scheme": "lip",  # or atr; for maps whose files give no numbering
                 "word_vectors": MINILM,  # a GloVe text file, a hub model, or spelling
                 "sentences": "",  # a sentence encoder on the hub
             },

@@ -59,7 +59,8 @@ def _read(name: str, source: object, options: TableOptions, need_owner: bool) ->
         cells = collect(name, frames.batches(name, source, columns), columns, need_owner)
     if cells.table.is_empty():
         raise InputError(f"{name} has no posts.")
-    used = (f"{role} from {listed(names)}" for role, names in cells.origins.items() if names)
+    origins = {role: names for role, names in cells.origins.items() if names}
+    used = (role + f" from {listed(names)}" * (names != [role]) for role, names in origins.items())
     say(f"{name}: reading {'; '.join(used)}.", logging.INFO)
     if "place" in cells.table:  # A folder of photos is its own photo folder.
         photos = None

@@ -11,8 +11,11 @@ import pytest
 
 from fashion_its import InputError
 from fashion_its.features import marks
+from fashion_its.studies.sweep import measuring
 from fashion_its.training.logs import read_log
+from fashion_its.workdir.folder import Workdir
 from tests.program import run, run_json
+from tests.stored import make_from_table
 from tests.stored.make import RECIPES
 
 
@@ -34,6 +37,34 @@ def test_a_stored_workdir_serves_the_same_posts_and_resumes(home, name):
     )
     run("train", RECIPES[name], {"config.train.steps": 6}, data=home / "data", workdir=home / name)
     assert [row["step"] for row in read_log(home / name)] == [4, 6]
+
+
+@pytest.fixture
+def table_home(tmp_path, monkeypatch):
+    shutil.unpack_archive(Path(__file__).with_name("table-v1.zip"), tmp_path)
+    monkeypatch.chdir(tmp_path)
+
+
+@pytest.mark.usefixtures("table_home")
+def test_a_version_1_run_of_a_table_keeps_its_scores_and_its_split():
+    stored = {(o, post): score for o, _, post, score in json.loads(Path("found.json").read_text())}
+    readable = {key: score for key, score in stored.items() if int(key[1]) % 7 != 3}
+    split = Workdir("run").read_posts().select("post_id", "part", "trained").sort("post_id")
+    for _ in ("as it was stored", "resumed on a table that is sorted anew"):
+        found = run_json("recommend", workdir="run", history="histories.parquet", top=200)
+        scores = {(row["owner"], row["post_id"]): row["score"] for row in found}
+        assert scores == pytest.approx(readable, rel=1e-4)
+        assert run_json("evaluate", workdir="run")["owners"] == 8
+        table = make_from_table.table().sort("owner", descending=True, maintain_order=True)
+        table.write_parquet("posts.parquet")
+        run("train", make_from_table.TRAIN, workdir="run")
+    assert Workdir("run").read_posts().select(split.columns).sort("post_id").equals(split)
+
+
+@pytest.mark.usefixtures("table_home")
+def test_a_version_1_study_keeps_its_results(monkeypatch):
+    monkeypatch.delattr(measuring, "train")
+    assert run("sweep", make_from_table.SWEEP) == Path("printed.txt").read_text()
 
 
 def test_a_newer_format_is_refused(home):
