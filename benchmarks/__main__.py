@@ -11,8 +11,8 @@ from absl import app, flags, logging
 
 from benchmarks.timing import Row
 from fashion_its.cli.output import text_table
-from fashion_its.runtime.caches import enable_compile_cache
 from fashion_its.runtime.precision import compute_dtype
+from fashion_its.storage.caches import enable_compile_cache
 from fashion_its.studies.bench import matrix_rate
 
 ONLY = flags.DEFINE_list(

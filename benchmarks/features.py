@@ -24,7 +24,7 @@ from fashion_its.features.backbones import vgg
 from fashion_its.features.backbones.pixels import normalise
 from fashion_its.features.photos import garments, load_photo, photo_features
 from fashion_its.features.photos.regions import Canvas
-from fashion_its.runtime import hub
+from fashion_its.storage import hub
 
 PHOTOS, TEXTS = 96, 600
 

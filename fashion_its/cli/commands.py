@@ -10,7 +10,7 @@ from fashion_its.cli import output
 from fashion_its.cli.flags import Command
 from fashion_its.configs import load_config, override
 from fashion_its.runtime import hosts
-from fashion_its.runtime.caches import enable_compile_cache
+from fashion_its.storage.caches import enable_compile_cache
 
 if TYPE_CHECKING:
     from fashion_its.serving.recommender import Recommender
@@ -68,7 +68,7 @@ def recommend(flags: Any, overrides: Overrides) -> str:
     table = recommender.recommend_table(history, catalogue, flags.top, explain=as_page)
     if not as_page:
         return output.render(table, flags.format)
-    from fashion_its.studies.pages import gallery
+    from fashion_its.reports import gallery
 
     return gallery.gallery_page(history, table)
 
@@ -81,7 +81,7 @@ def match(flags: Any, overrides: Overrides) -> str:
 
 
 def associations(flags: Any, overrides: Overrides) -> str:
-    from fashion_its.studies.pages.associations import associations_page
+    from fashion_its.reports.associations import associations_page
 
     recommender = _recommender(flags, overrides)
     model = recommender.model
@@ -136,7 +136,7 @@ def check(flags: Any, overrides: Overrides) -> str:
 
 
 def stage(flags: Any, overrides: Overrides) -> str:
-    from fashion_its.runtime import hub
+    from fashion_its.storage import hub
 
     hub.stage(flags.out)
     return f"On hosts with no network, set HF_HUB_CACHE={flags.out} and HF_HUB_OFFLINE=1."

@@ -34,7 +34,7 @@ def render(table: pl.DataFrame, form: str) -> str:
     if form == "json":
         return table.write_json()
     if form == "csv":
-        from fashion_its.studies.spreadsheets import as_csv
+        from fashion_its.reports.spreadsheets import as_csv
 
         return as_csv(table).removesuffix("\n")
     shown = table.drop("image", strict=False).with_columns(

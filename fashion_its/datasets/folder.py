@@ -12,7 +12,7 @@ from fashion_its.errors import InputError
 from fashion_its.features import word_vectors
 from fashion_its.features.arrays import FeatureSettings, PostFeatures, Ragged
 from fashion_its.features.identity import with_content
-from fashion_its.runtime import files
+from fashion_its.storage import files
 
 FORMAT_VERSION = 2
 MANIFEST = "fashion_its.json"

@@ -10,8 +10,8 @@ from etils import epath
 
 from fashion_its.datasets import folder
 from fashion_its.errors import InputError
-from fashion_its.runtime import files
-from fashion_its.runtime.caches import cache_dir
+from fashion_its.storage import files
+from fashion_its.storage.caches import cache_dir
 
 # Both lie inside the target, where the next run finds them if this one is killed.
 _STAGING = ".fashion-its-staging"

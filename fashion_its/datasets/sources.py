@@ -18,8 +18,9 @@ from fashion_its.errors import InputError
 from fashion_its.features import extract, word_vectors
 from fashion_its.features.arrays import FeatureSettings, PostFeatures
 from fashion_its.posts import TableOptions, read_posts, source_files
-from fashion_its.runtime import files, hosts, locks
-from fashion_its.runtime.caches import cache_dir, cache_entry, file_stamps, fingerprint
+from fashion_its.runtime import hosts
+from fashion_its.storage import files, locks
+from fashion_its.storage.caches import cache_dir, cache_entry, file_stamps, fingerprint
 
 _log = logging.getLogger(__name__)
 Source = Any  # a path, `synthetic`, or a pandas or polars data frame

@@ -9,7 +9,7 @@ import pyarrow
 from fashion_its.errors import InputError
 from fashion_its.features.arrays import LazyRows, Ragged, Rows
 from fashion_its.posts import SCHEMA, Posts
-from fashion_its.runtime.files import BFLOAT16
+from fashion_its.storage.files import BFLOAT16
 
 NAME = "synthetic"
 # The benchmarks' posts: Poisson(6) hashtag and Poisson(3) title words, by Zipf's law from 20,000.

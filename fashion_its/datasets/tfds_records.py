@@ -14,7 +14,7 @@ from tqdm import tqdm
 from fashion_its.datasets.folder import RECORDS
 from fashion_its.errors import RunError
 from fashion_its.features.arrays import PostFeatures, dtype_of
-from fashion_its.runtime import files
+from fashion_its.storage import files
 
 _TEXT_COLUMNS = ("owner", "post_id", "time", "title", "image", "vertical", "split")
 _POSTS_A_SHARD = 32_768

@@ -12,8 +12,8 @@ import numpy as np
 import polars as pl
 from jaxtyping import Float, Int
 
-from fashion_its.runtime.caches import cache_dir
-from fashion_its.runtime.files import BFLOAT16, blocks, named_errors
+from fashion_its.storage.caches import cache_dir
+from fashion_its.storage.files import BFLOAT16, blocks, named_errors
 
 Rows = Int[np.ndarray, " rows"]
 GIVEN = "given"  # the `FeatureSettings.image` of a table's own image_features

@@ -23,8 +23,8 @@ from fashion_its.features.identity import digests, with_content
 from fashion_its.features.words import number_words
 from fashion_its.posts import Posts
 from fashion_its.runtime import hosts
-from fashion_its.runtime.caches import file_stamps, fingerprint
-from fashion_its.runtime.files import BFLOAT16, Location, blocks
+from fashion_its.storage.caches import file_stamps, fingerprint
+from fashion_its.storage.files import BFLOAT16, Location, blocks
 
 _TEXTS_AT_ONCE = 100_000
 

@@ -16,7 +16,7 @@ from fashion_its.features.arrays import (
     dtype_of,
     is_empty,
 )
-from fashion_its.runtime.files import BFLOAT16, blocks
+from fashion_its.storage.files import BFLOAT16, blocks
 
 Digests = UInt64[np.ndarray, " items"]
 

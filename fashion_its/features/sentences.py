@@ -13,7 +13,7 @@ from tokenizers import Tokenizer
 from tqdm import tqdm
 
 from fashion_its.errors import InputError
-from fashion_its.runtime.hub import hub_file
+from fashion_its.storage.hub import hub_file
 
 if TYPE_CHECKING:
     from tokenizers import CompiledTokenizer

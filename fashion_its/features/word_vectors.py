@@ -11,8 +11,8 @@ from jaxtyping import Float
 
 from fashion_its.errors import InputError
 from fashion_its.features.arrays import Ragged, scratch
-from fashion_its.runtime import files
-from fashion_its.runtime.caches import cache_dir, file_stamps, fingerprint
+from fashion_its.storage import files
+from fashion_its.storage.caches import cache_dir, file_stamps, fingerprint
 
 SPELLING = "spelling"  # The source that needs no file: every word gets its own random vector.
 _GLOVE = "glove:"

@@ -11,7 +11,7 @@ from fashion_its.models.base import History, Metric
 from fashion_its.models.layers import MLP, Dense, unit
 from fashion_its.models.set_metrics import Queries, Scores
 from fashion_its.runtime.precision import dot
-from fashion_its.runtime.randomness import dropout, mix
+from fashion_its.runtime.rng import dropout, mix
 
 Vector = Float[Array, " width"]
 

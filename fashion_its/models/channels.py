@@ -21,7 +21,7 @@ from jaxtyping import Array, Float, UInt32
 from fashion_its.features import marks, ngrams
 from fashion_its.features.arrays import LazyRows, PostFeatures, Rows, caption
 from fashion_its.models.base import Encoder, Statistics
-from fashion_its.runtime.files import BFLOAT16, blocks
+from fashion_its.storage.files import BFLOAT16, blocks
 from fashion_its.store.shards import Batch
 
 Vectors = Float[np.ndarray, "posts width"]

@@ -11,7 +11,7 @@ from fashion_its.errors import InputError
 from fashion_its.features.arrays import PostFeatures, Rows, thinned
 from fashion_its.models.base import Encoder, Statistics
 from fashion_its.models.layers import MLP, Dense
-from fashion_its.runtime.randomness import dropout
+from fashion_its.runtime.rng import dropout
 from fashion_its.store.shards import Batch
 
 

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
 import polars as pl
 
-from fashion_its.runtime.caches import cache_dir
+from fashion_its.storage.caches import cache_dir
 
 if TYPE_CHECKING:
     import numpy as np
@@ -112,7 +112,7 @@ def _list_text(items: Iterable[Any], role: str) -> str | None:
 
 def _stored(photo: bytes, suffix: str) -> str:
     """The path of an embedded photo's copy, named by its content so that it is written once."""
-    from fashion_its.runtime.files import writing  # It is slow to import.
+    from fashion_its.storage.files import writing  # It is slow to import.
 
     path = cache_dir("embedded") / (hashlib.sha256(photo).hexdigest() + suffix)
     if not path.exists():

@@ -10,7 +10,7 @@ from jaxtyping import Float
 from fashion_its.posts.cells import Column
 from fashion_its.posts.checks import refuse, refuse_rows
 from fashion_its.posts.text import unless_missing
-from fashion_its.runtime.caches import cache_dir
+from fashion_its.storage.caches import cache_dir
 
 IN_MEMORY_BYTES = 256 * 2**20
 NOT_NUMBERS = "image_features must be a list of finite numbers, such as [0.5, -1.25]."

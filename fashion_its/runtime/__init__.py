@@ -1,1 +1,1 @@
-"""The machine: devices, hosts, precision, files and caches."""
+"""The machine: devices, hosts, precision and random numbers."""

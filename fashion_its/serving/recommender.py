@@ -17,9 +17,9 @@ from fashion_its.posts import TableOptions
 from fashion_its.ranking.protocols import owner_numbers
 from fashion_its.ranking.scorer import Candidates, Encoded, Sets, require_finite
 from fashion_its.ranking.top_k import top_k
-from fashion_its.runtime import files
-from fashion_its.runtime.caches import cache_entry, enable_compile_cache
 from fashion_its.serving.exclusions import excluded_rows
+from fashion_its.storage import files
+from fashion_its.storage.caches import cache_entry, enable_compile_cache
 from fashion_its.store.splits import BRANDS
 from fashion_its.workdir.folder import POST_COLUMNS
 from fashion_its.workdir.trained import Trained

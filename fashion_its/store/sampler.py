@@ -8,7 +8,7 @@ import numpy as np
 import polars as pl
 from jaxtyping import Array, Float, Int, UInt32
 
-from fashion_its.runtime.randomness import below, mix, permute
+from fashion_its.runtime.rng import below, mix, permute
 
 _ORDER, _SET, _SET_SIZE, _OWN, _POOL, _NOISE = range(6)
 

@@ -10,8 +10,8 @@ from jaxtyping import Array, Bool, Float, Int, UInt16
 
 from fashion_its.features.arrays import PostFeatures, Ragged, copied
 from fashion_its.runtime import mesh as meshes
-from fashion_its.runtime.files import BFLOAT16
 from fashion_its.runtime.shapes import bucket, ceil_div, pad_rows
+from fashion_its.storage.files import BFLOAT16
 
 Counts = dict[str, Int[Array, ""]]
 Stored = UInt16[Array, "posts width"] | Float[Array, "posts width"]  # see `as_stored`

@@ -1,1 +1,1 @@
-"""Sweeps, reports, pages and benchmarks."""
+"""Sweeps, the plug-in checker, and measuring or estimating a step."""

@@ -20,7 +20,7 @@ from etils import epath
 
 from fashion_its.errors import InputError, RunError
 from fashion_its.models.method import Variables
-from fashion_its.runtime import files
+from fashion_its.storage import files
 from fashion_its.training.placement import Placement
 from fashion_its.training.step import State
 

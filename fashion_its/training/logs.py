@@ -11,7 +11,7 @@ from tensorboardX.event_file_writer import EventsWriter
 from tensorboardX.proto.event_pb2 import Event, SessionLog
 from tensorboardX.summary import scalar
 
-from fashion_its.runtime import files
+from fashion_its.storage import files
 
 
 def read_log(workdir: files.Location) -> list[dict[str, float]]:

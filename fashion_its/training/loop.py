@@ -21,8 +21,9 @@ from fashion_its.errors import DivergedError, InputError, PreemptedError
 from fashion_its.features.arrays import PostFeatures
 from fashion_its.features.identity import data_digest
 from fashion_its.ranking.protocols import headline
-from fashion_its.runtime import files, hosts, locks
+from fashion_its.runtime import hosts
 from fashion_its.runtime.mesh import device_mesh
+from fashion_its.storage import files, locks
 from fashion_its.store import splits
 from fashion_its.training import checkpoints
 from fashion_its.training.checkpoints import Progress

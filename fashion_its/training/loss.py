@@ -17,7 +17,7 @@ from fashion_its.models.layers import NARROW
 from fashion_its.models.method import Method, Variables, with_centre
 from fashion_its.models.objectives import Objective
 from fashion_its.runtime.mesh import AXIS
-from fashion_its.runtime.randomness import mix
+from fashion_its.runtime.rng import mix
 from fashion_its.runtime.shapes import ceil_div
 from fashion_its.store.sampler import Draw, Index, Sampler
 from fashion_its.store.shards import Counts, Store, Stored, gather

@@ -15,7 +15,7 @@ from fashion_its.features import identity, word_vectors
 from fashion_its.features.arrays import FeatureSettings, PostFeatures, Rows
 from fashion_its.models.base import Statistics
 from fashion_its.models.method import Variables
-from fashion_its.runtime import files
+from fashion_its.storage import files
 from fashion_its.workdir.modalities import Modalities
 
 FORMAT_VERSION = 2

@@ -16,7 +16,7 @@ from fashion_its.features.arrays import (
     thinned,
 )
 from fashion_its.features.words import WORD
-from fashion_its.runtime.files import BFLOAT16
+from fashion_its.storage.files import BFLOAT16
 
 _MOST_ROUNDING = 0.01  # of the photo features' spread; centred ones lose 0.002 to bfloat16
 

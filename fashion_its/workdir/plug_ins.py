@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from fashion_its.errors import InputError
-from fashion_its.runtime.caches import fingerprint
+from fashion_its.storage.caches import fingerprint
 
 _LIBRARIES = [sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib")]
 

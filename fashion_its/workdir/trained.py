@@ -17,9 +17,10 @@ from fashion_its.features import extract, identity, word_vectors
 from fashion_its.features.arrays import PostFeatures
 from fashion_its.posts import TableOptions
 from fashion_its.ranking.scorer import Encoded, Scorer
-from fashion_its.runtime import files, hosts
-from fashion_its.runtime.caches import cache_entry, can_write, fingerprint
+from fashion_its.runtime import hosts
 from fashion_its.runtime.mesh import device_mesh
+from fashion_its.storage import files
+from fashion_its.storage.caches import cache_entry, can_write, fingerprint
 from fashion_its.workdir import recipe
 from fashion_its.workdir.folder import FITTED, WEIGHTS, Workdir, rows_of_run
 

@@ -12,7 +12,7 @@ import pytest
 from fashion_its import Recommender
 from fashion_its.datasets import sources
 from fashion_its.errors import RunError
-from fashion_its.runtime import caches, files
+from fashion_its.storage import caches, files
 from tests.program import TINY, arguments, posts_frame, run
 
 DATA = "synthetic:owners=20,posts=8,image=8,vocabulary=0"

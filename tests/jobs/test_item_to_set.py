@@ -11,7 +11,7 @@ import pytest
 from fashion_its import InputError, Recommender
 from fashion_its.errors import DivergedError, RunError
 from fashion_its.ranking.protocols import RECALLS
-from fashion_its.runtime import files, locks
+from fashion_its.storage import files, locks
 from fashion_its.training import checkpoints
 from fashion_its.training.job import Validation
 from fashion_its.training.logs import read_log

@@ -5,7 +5,7 @@ import pytest
 from fsspec.implementations.memory import MemoryFileSystem
 
 from fashion_its import InputError, Recommender
-from fashion_its.runtime import files, locks
+from fashion_its.storage import files, locks
 from fashion_its.training.logs import read_log
 from tests.program import TINY, posts_frame, run, run_json
 

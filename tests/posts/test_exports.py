@@ -18,7 +18,7 @@ import pytest
 from fashion_its.errors import InputError
 from fashion_its.posts import TableOptions, checks, read_posts, source_files
 from fashion_its.posts.formats import json_records, streams
-from fashion_its.runtime.caches import cache_dir
+from fashion_its.storage.caches import cache_dir
 
 JPEG, PNG = b"\xff\xd8\xff\xe0\0one", b"\x89PNG\r\n\x1a\n\0two"
 OLD, NEW = 1_600_000_000, 1_700_000_000

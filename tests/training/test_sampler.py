@@ -6,7 +6,7 @@ import pytest
 from fashion_its import InputError
 from fashion_its.features.extract import from_posts
 from fashion_its.posts import read_posts
-from fashion_its.runtime.randomness import dropout, mix, permute
+from fashion_its.runtime.rng import dropout, mix, permute
 from fashion_its.store import splits
 from fashion_its.store.sampler import Sampler, build_index
 

@@ -19,7 +19,7 @@ from safetensors import safe_open
 from fashion_its.features.backbones import transformer
 from fashion_its.features.backbones.pixels import normalise
 from fashion_its.features.backbones.transformer import Affine, Layer, layer_norm
-from fashion_its.runtime.hub import DINOV2, hub_file
+from fashion_its.storage.hub import DINOV2, hub_file
 
 PATCH, WIDTH, DEPTH, HEADS, EPSILON = 14, 384, 12, 6, 1e-6
 _LAYER_NAMES = (

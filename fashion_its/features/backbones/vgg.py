@@ -7,7 +7,7 @@ from safetensors import safe_open
 
 from fashion_its.features.backbones.pixels import normalise
 from fashion_its.features.backbones.transformer import Affine, read_affine
-from fashion_its.runtime.hub import VGG16, hub_file
+from fashion_its.storage.hub import VGG16, hub_file
 
 CONVOLUTIONS = ("features.0", "features.2", "features.5", "features.7")
 

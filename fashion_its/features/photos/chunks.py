@@ -9,7 +9,7 @@ from etils.epath import Path
 from jaxtyping import Float, Int, UInt64
 
 from fashion_its.features.photos.labels import GARMENTS
-from fashion_its.runtime.files import open_array, write_array
+from fashion_its.storage.files import open_array, write_array
 
 FACTS = np.dtype(
     [("key", "<u8"), ("digest", "<u8"), ("greyscale", "?"), ("garments", "?", len(GARMENTS))]

@@ -20,8 +20,8 @@ from fashion_its.features.photos.label_maps import LabelMaps
 from fashion_its.features.photos.labels import GARMENTS
 from fashion_its.features.photos.parser import HEAD_FILE
 from fashion_its.features.photos.prefetch import loaded_blocks
-from fashion_its.runtime import files, hub
-from fashion_its.runtime.caches import cache_dir, fingerprint
+from fashion_its.storage import files, hub
+from fashion_its.storage.caches import cache_dir, fingerprint
 
 logger = logging.getLogger(__name__)
 

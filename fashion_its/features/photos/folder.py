@@ -29,8 +29,8 @@ from fashion_its.features.photos.decoding import (
 )
 from fashion_its.features.photos.labels import LABEL_NAMES, NAMES_FILE, SCHEMES, lists_our_labels
 from fashion_its.features.photos.prefetch import in_threads, loaded_blocks
-from fashion_its.runtime import files
-from fashion_its.runtime.caches import file_stamps
+from fashion_its.storage import files
+from fashion_its.storage.caches import file_stamps
 
 if TYPE_CHECKING:
     from fashion_its.features.photos.parser.parsing import Parse

@@ -11,9 +11,9 @@ from fashion_its.configs import override
 from fashion_its.errors import DivergedError
 from fashion_its.features.arrays import PostFeatures
 from fashion_its.ranking import measures, protocols
-from fashion_its.runtime import files
 from fashion_its.runtime.mesh import device_mesh
 from fashion_its.serving import evaluation
+from fashion_its.storage import files
 from fashion_its.studies import costs
 from fashion_its.studies.sweep.embedding_map import embedding_map
 from fashion_its.studies.sweep.plan import Run

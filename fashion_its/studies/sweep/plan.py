@@ -10,7 +10,7 @@ from fashion_its.configs import Config, override
 from fashion_its.configs.loading import flatten
 from fashion_its.configs.studies import Study
 from fashion_its.errors import InputError
-from fashion_its.runtime.caches import fingerprint
+from fashion_its.storage.caches import fingerprint
 from fashion_its.store import splits
 from fashion_its.studies.sweep.variants import Variant, distinct, variant_configs, with_features
 

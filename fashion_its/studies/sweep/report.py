@@ -6,9 +6,9 @@ import numpy as np
 
 from fashion_its.configs.loading import flatten
 from fashion_its.ranking.protocols import RECALLS
-from fashion_its.studies.pages import plots
-from fashion_its.studies.pages.plots import Line, Panel
-from fashion_its.studies.pages.rendering import measure_label, render
+from fashion_its.reports import plots
+from fashion_its.reports.plots import Line, Panel
+from fashion_its.reports.rendering import measure_label, render
 from fashion_its.studies.sweep.comparison import MEDIAN_RANK, Estimate, Row, measure_names
 from fashion_its.studies.sweep.measuring import training_seconds
 from fashion_its.studies.sweep.plan import Plan

@@ -5,7 +5,7 @@ import json
 from typing import Any
 
 from fashion_its.errors import InputError
-from fashion_its.runtime import files
+from fashion_its.storage import files
 from fashion_its.studies.sweep.plan import Plan, Run
 
 FORMAT_VERSION = 2

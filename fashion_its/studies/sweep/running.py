@@ -10,8 +10,9 @@ from typing import Any
 import polars as pl
 
 from fashion_its.errors import InputError
-from fashion_its.runtime import files, hosts
-from fashion_its.studies.spreadsheets import as_csv
+from fashion_its.reports.spreadsheets import as_csv
+from fashion_its.runtime import hosts
+from fashion_its.storage import files
 from fashion_its.studies.sweep import results, tables
 from fashion_its.studies.sweep.comparison import Row, compare
 from fashion_its.studies.sweep.definition import load_study

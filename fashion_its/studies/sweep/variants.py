@@ -12,7 +12,7 @@ from fashion_its.configs.studies import Changes
 from fashion_its.errors import InputError
 from fashion_its.features.arrays import PostFeatures
 from fashion_its.features.identity import data_digest
-from fashion_its.runtime.caches import fingerprint
+from fashion_its.storage.caches import fingerprint
 from fashion_its.store import splits
 from fashion_its.workdir import recipe
 

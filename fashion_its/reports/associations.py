@@ -11,10 +11,10 @@ from fashion_its.errors import InputError
 from fashion_its.features.arrays import PostFeatures, Rows, thinned
 from fashion_its.ranking import measures
 from fashion_its.ranking.protocols import Trials
+from fashion_its.reports.cards import Cards, shortened
+from fashion_its.reports.rendering import render
 from fashion_its.serving import evaluation
 from fashion_its.store import splits
-from fashion_its.studies.pages.cards import Cards, shortened
-from fashion_its.studies.pages.rendering import render
 from fashion_its.workdir.trained import Trained
 
 MOST_BRANDS, MOST_SEARCHED_POSTS = 150, 20_000

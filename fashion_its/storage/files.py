@@ -18,7 +18,7 @@ import polars as pl
 from etils import epath
 
 from fashion_its.errors import InputError, RunError
-from fashion_its.runtime.caches import cache_dir, fingerprint
+from fashion_its.storage.caches import cache_dir, fingerprint
 
 Location = str | os.PathLike[str]
 BFLOAT16 = np.dtype(ml_dtypes.bfloat16)

@@ -14,8 +14,8 @@ from matplotlib import ticker
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from fashion_its.studies.pages.cards import shortened
-from fashion_its.studies.pages.rendering import data_url
+from fashion_its.reports.cards import shortened
+from fashion_its.reports.rendering import data_url
 
 Values = Float[np.ndarray, " points"]
 

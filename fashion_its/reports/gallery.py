@@ -6,8 +6,8 @@ import numpy as np
 import polars as pl
 
 from fashion_its.features.arrays import PostFeatures
-from fashion_its.studies.pages.cards import Card, Cards, shortened
-from fashion_its.studies.pages.rendering import render
+from fashion_its.reports.cards import Card, Cards, shortened
+from fashion_its.reports.rendering import render
 
 MOST_OWNERS, MOST_HISTORY, MOST_RECOMMENDATIONS = 40, 12, 20
 _SOURCES, _LEAST_SHARE = 3, 0.005

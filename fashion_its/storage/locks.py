@@ -11,7 +11,7 @@ from etils import epath
 
 from fashion_its.errors import InputError
 from fashion_its.runtime import hosts
-from fashion_its.runtime.files import is_remote
+from fashion_its.storage.files import is_remote
 
 LEASE_SECONDS = 10.0
 LOCK_FILE = ".lock"
