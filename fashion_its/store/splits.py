@@ -39,12 +39,16 @@ def renumber(posts: pl.DataFrame) -> pl.DataFrame:
 
 
 def split_posts(
-    features: PostFeatures, protocol: str, validate: bool, folds: Folds | None = None
+    features: PostFeatures,
+    protocol: str,
+    validate: bool,
+    folds: Folds | None = None,
+    reads_text: bool = True,
 ) -> pl.DataFrame:
     """The timeline with a `part` (train, validation or test) and `trained` for each post."""
     posts = timeline(features)
     if protocol == BRANDS:
-        posts = _split_by_post(posts, validate)
+        posts = _split_by_post(posts, validate, reads_text)
     else:
         posts = _split_by_owner(posts, validate, folds or Folds())
     posts = posts.with_columns(trained=pl.col("trained") & ~pl.col("greyscale"))
@@ -105,22 +109,23 @@ def is_brand_test_post(posts: pl.DataFrame) -> pl.Expr:
     return (pl.col("posts") >= BRAND_LEAST_POSTS) & (pl.col("age") < BRAND_TEST_POSTS)
 
 
-def _split_by_post(posts: pl.DataFrame, validate: bool) -> pl.DataFrame:
+def _split_by_post(posts: pl.DataFrame, validate: bool, reads_text: bool) -> pl.DataFrame:
     is_test = is_brand_test_post(posts) | pl.col("split").eq_missing("test")
     left = (~is_test).sum().over("owner")
     newer = (~is_test).cum_sum(reverse=True).over("owner")
     watched = (left // 10).clip(0, BRAND_VALIDATION_POSTS if validate else 0)
     posts = posts.with_columns(part=_part(is_test, newer <= watched))
-    return posts.with_columns(trained=~repeats(pl.col("part") != "train"))
+    return posts.with_columns(trained=~repeats(pl.col("part") != "train", reads_text))
 
 
-def repeats(held_out: pl.Expr) -> pl.Expr:
+def repeats(held_out: pl.Expr, in_text: bool = True) -> pl.Expr:
     """Whether a post is held out, or has the text or the photo of one of its owner's that is.
 
     A text or photo that is on most of an owner's posts is its signature, and gives no post away.
     """
     found = held_out.any().over("owner", "content")
-    for part, is_there in ((caption(), caption() != ""), (pl.col("photo"), pl.col("has_image"))):
+    parts = [(pl.col("photo"), pl.col("has_image")), (caption(), (caption() != "") & in_text)]
+    for part, is_there in parts:
         is_signature = 2 * pl.len().over("owner", part) > pl.col("posts")
         found |= is_there & ~is_signature & held_out.any().over("owner", part)
     return found

@@ -35,8 +35,7 @@ class Job:
         train = config.train
         self.config = config
         if split is None:
-            folds = splits.Folds(config.eval.folds, config.eval.fold)
-            self.posts = splits.split_posts(features, config.protocol, train.eval_every > 0, folds)
+            self.posts = recipe.split_posts(features, config)
         else:
             self.posts = splits.with_split(features, split)
         trained = self.posts.filter("trained")

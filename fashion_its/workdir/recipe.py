@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 import jax
+import polars as pl
 
 from fashion_its.configs import Config, load_config, override
 from fashion_its.configs.base import MINILM
@@ -18,6 +19,7 @@ from fashion_its.models.method import Method
 from fashion_its.models.objectives import Objective
 from fashion_its.posts import TableOptions
 from fashion_its.runtime.precision import compute_dtype
+from fashion_its.store import splits
 from fashion_its.workdir import plug_ins, registry
 from fashion_its.workdir.modalities import Modalities
 
@@ -79,6 +81,15 @@ def load_features(source: sources.Source, config: Config, version: int = 2) -> P
     features = sources.load_features(source, feature_settings(pinned(config)), options)
     extract.require_photos(features)
     return identity.as_version_1(features) if version == 1 else features
+
+
+def split_posts(features: PostFeatures, config: Config) -> pl.DataFrame:
+    has_text = config.model.titles or config.model.hashtags
+    reads_text = has_text and build_encoder(config).reads != ("photos",)
+    folds = splits.Folds(config.eval.folds, config.eval.fold)
+    return splits.split_posts(
+        features, config.protocol, config.train.eval_every > 0, folds, reads_text
+    )
 
 
 def modalities_of(features: PostFeatures, trained: Rows, config: Config) -> Modalities:

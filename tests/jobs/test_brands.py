@@ -3,12 +3,12 @@ import polars as pl
 import pytest
 
 from fashion_its import InputError, Recommender
+from fashion_its.configs import load_config
 from fashion_its.datasets import sources
 from fashion_its.features.arrays import FeatureSettings
 from fashion_its.posts import TableOptions
-from fashion_its.store import splits
 from fashion_its.studies.checker import check_metric
-from fashion_its.workdir import registry
+from fashion_its.workdir import recipe, registry
 from fashion_its.workdir.folder import Workdir
 from tests.program import TINY, posts_frame, run, run_json
 
@@ -128,10 +128,16 @@ def test_noise_with_copies_of_the_test_posts_scores_no_better_than_chance(tmp_pa
     )
 
 
-def test_a_caption_that_a_brand_always_uses_is_no_copy():
-    posts = brand_posts().with_columns(title=pl.col("owner"))
+@pytest.mark.parametrize(
+    ("preset", "titles", "trained"), [("default", 1, 455), ("default", 3, 55), ("pcd", 3, 455)]
+)
+def test_a_signature_is_no_copy_and_nor_is_text_to_a_model_of_photos(preset, titles, trained):
+    posts = brand_posts().with_columns(
+        title=pl.int_range(pl.len()) % titles * (pl.int_range(pl.len()) >= 50)
+    )
     features = sources.load_features(posts, FeatureSettings(), TableOptions())
-    assert splits.split_posts(features, "brands", False)["trained"].sum() == 565 - 110
+    config = load_config(preset, {"protocol": "brands", "train.eval_every": 0})
+    assert recipe.split_posts(features, config)["trained"].sum() == trained
 
 
 def test_brands_marked_for_the_test_are_not_trained_on_and_the_pool_is_the_same(tmp_path):

@@ -107,9 +107,8 @@ def distinct(
 def _effective(variant: Variant, folds: int) -> dict[str, Any]:
     """A variant's settings, less what makes no difference on its data."""
     config, features = variant.config, variant.features
-    validates = config.train.eval_every > 0
     trained = [
-        splits.split_posts(features, config.protocol, validates, splits.Folds(folds, fold))
+        recipe.split_posts(features, override(config, {"eval.folds": folds, "eval.fold": fold}))
         .filter("trained")["at"]
         .to_numpy()
         for fold in range(folds or 1)
