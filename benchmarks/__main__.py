@@ -13,7 +13,7 @@ from benchmarks.timing import Row
 from fashion_its.cli.output import text_table
 from fashion_its.runtime.precision import compute_dtype
 from fashion_its.storage.caches import enable_compile_cache
-from fashion_its.studies.bench import matrix_rate
+from fashion_its.training.costs import matrix_rate
 
 ONLY = flags.DEFINE_list(
     "only", "steps,pcd,ranking,features,start_up", "Also: other_sizes, large_batch, learning."

@@ -14,15 +14,15 @@ from benchmarks.peers import item_to_set, pcd
 from benchmarks.steps import make_job, peer_seconds
 from benchmarks.timing import Row, compared
 from fashion_its.ranking.protocols import headline
-from fashion_its.training import loop
 from fashion_its.training.job import Job
 from fashion_its.training.logs import read_log
+from fashion_its.training.train import train
 from fashion_its.workdir import recipe
 
 
 def curve(data: str, preset: str, workdir: Path) -> list[tuple[float, int, float]]:
     """The validation figure, step and seconds at each validation. A finished run is reused."""
-    loop.train(recipe.config_for(data, preset, {}), data, workdir / preset)
+    train(recipe.config_for(data, preset, {}), data, workdir / preset)
     return [
         (headline(figures), int(row["step"]), row["seconds"])
         for row in read_log(workdir / preset)

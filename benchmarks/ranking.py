@@ -14,8 +14,8 @@ from benchmarks.timing import Row, compared, race
 from fashion_its import Recommender
 from fashion_its.datasets.synthetic import PAPER_SHAPE
 from fashion_its.serving.recommender import Catalogue
-from fashion_its.studies.bench import matrix_rate
-from fashion_its.training import loop
+from fashion_its.training.costs import matrix_rate
+from fashion_its.training.train import train
 from fashion_its.workdir import recipe
 
 TOP, SET_SIZE = 25, 10
@@ -34,7 +34,7 @@ def top_25(owners: int, posts: int) -> Iterator[Row]:
 def _briefly_trained() -> Recommender:
     config = recipe.config_for(PAPER_SHAPE, "paper", {"train.steps": 20, "train.eval_every": 0})
     with tempfile.TemporaryDirectory() as workdir:
-        recommender = Recommender(loop.train(config, PAPER_SHAPE, workdir))
+        recommender = Recommender(train(config, PAPER_SHAPE, workdir))
         recommender.catalogue()
     return recommender
 

@@ -15,12 +15,12 @@ from benchmarks.timing import Row, compared, race
 from fashion_its.datasets.synthetic import PAPER_SHAPE
 from fashion_its.runtime.mesh import device_mesh
 from fashion_its.runtime.precision import compute_dtype
-from fashion_its.studies import costs
-from fashion_its.studies.bench import matrix_rate
-from fashion_its.training import loop
+from fashion_its.training import costs
+from fashion_its.training.costs import matrix_rate
 from fashion_its.training.job import Job
 from fashion_its.training.logs import read_log
 from fashion_its.training.runner import Runner
+from fashion_its.training.train import train
 from fashion_its.workdir import recipe
 
 BRAND_SHAPE = "synthetic:owners=927,posts=30,image=4096,vocabulary=0,missing=0"
@@ -33,7 +33,7 @@ def make_job(data: str, preset: str, changes: dict[str, Any]) -> Job:
 
 
 def draws(job: Job, steps: int) -> list[Any]:
-    draw = jax.jit(job.sampler.draw)
+    draw = jax.jit(job.sampler.sample)
     return [jax.device_get(draw(job.index, np.uint32(0), np.int32(s))) for s in range(steps)]
 
 
@@ -41,7 +41,7 @@ def seconds_in_train(job: Job, data: str, steps: int) -> float:
     """The fastest of three stretches of `steps` steps, as the real `train` logs them."""
     changes = {"train.steps": 3 * steps + 1, "train.log_every": steps, "train.checkpoint_every": 0}
     with tempfile.TemporaryDirectory() as workdir:
-        loop.train(recipe.override(job.config, changes), data, workdir, catalogue=False)
+        train(recipe.override(job.config, changes), data, workdir, catalogue=False)
         return 1 / max(row["steps_per_second"] for row in read_log(workdir)[:3])
 
 
@@ -51,7 +51,7 @@ def peer_seconds(job: Job, make: Callable[..., Any], steps: int, check: Job | No
     trainer = make(job.inputs, state.variables)
     batches = [trainer.inputs(draw) for draw in draws(job, steps)]
     check = check or job
-    ours = Runner(check, device_mesh(1), state, check.placement(1)).advance(1).losses[0]
+    ours = Runner(check, device_mesh(1), state, check.placement(1)).advance(1).sums.loss
     with torch.compiler.set_stance("force_eager"), torch.no_grad():
         trainer.model.eval()
         np.testing.assert_allclose(trainer.loss(*batches[0]).item(), ours, rtol=2e-3)

@@ -22,6 +22,10 @@ class PeerLostError(RuntimeError):
 
     exit_code = 4
 
+    def __init__(self, cause: Exception) -> None:
+        advice = "Run the same command again to resume."
+        super().__init__(f"Lost contact with another host: {str(cause)[:200]}\n{advice}")
+
 
 class PreemptedError(RuntimeError):
     """The run was asked to stop, and has saved. The same command resumes it."""

@@ -10,7 +10,7 @@ from torch import Tensor, nn
 
 from benchmarks.peers.layers import DEVICE, FASTEST, autocast, mlp, tensor
 from fashion_its.features.arrays import PostFeatures
-from fashion_its.store.sampler import Draw
+from fashion_its.store.sampler import BatchIndices
 
 Words = tuple[Tensor, ...]
 
@@ -127,7 +127,7 @@ class Trainer:
         self.forward: Callable[..., Tensor] = torch.compile(self.model) if tuned else self.model
         self.optimizer = torch.optim.SGD(self.model.parameters(), 0.001, 0.95, fused=tuned or None)
 
-    def inputs(self, draw: Draw) -> tuple[Tensor, tuple[int, int], Tensor]:
+    def inputs(self, draw: BatchIndices) -> tuple[Tensor, tuple[int, int], Tensor]:
         """Drawing is left out of the peers' time, though it is part of ours."""
         anchors = np.hstack([draw.history, draw.positives, draw.own_negatives])
         rivals = tensor(draw.own_negatives)

@@ -10,7 +10,7 @@ from torch import Tensor, nn
 
 from benchmarks.peers.layers import DEVICE, FASTEST, autocast, mlp, tensor
 from fashion_its.features.arrays import PostFeatures
-from fashion_its.store.sampler import Draw
+from fashion_its.store.sampler import BatchIndices
 
 
 class Model(nn.Module):
@@ -48,7 +48,7 @@ class Trainer:
         self.forward: Callable[..., Tensor] = torch.compile(self.model) if tuned else self.model
         self.update = torch.compile(self.optimizer.step) if tuned else self.optimizer.step
 
-    def inputs(self, draw: Draw) -> tuple[Tensor, Tensor]:
+    def inputs(self, draw: BatchIndices) -> tuple[Tensor, Tensor]:
         return tensor(np.append(draw.positives, draw.own_negatives)), tensor(draw.owners)
 
     def loss(self, rows: Tensor, brands: Tensor) -> Tensor:

@@ -28,7 +28,7 @@ def main() -> None:
         sys.unraisablehook = _unless_after_failed_save
         signal.signal(signal.SIGTERM, _terminate)
         importlib.import_module("fashion_its.cli.commands").run(command)
-    except (InputError, RunError, PreemptedError) as error:
+    except (InputError, RunError, PeerLostError, PreemptedError) as error:
         _leave(str(error), error.exit_code)
     except BrokenPipeError:  # The reader, such as `head`, has had enough.
         os._exit(0)
@@ -44,8 +44,7 @@ def main() -> None:
             _leave(f"Out of memory: {text[:200]}\n{advice}", RunError.exit_code)
         if not any(word in text.lower() for word in _PEER_WORDS):
             raise
-        advice = "Run the same command again to resume."
-        _leave(f"Lost contact with another host: {text[:200]}\n{advice}", PeerLostError.exit_code)
+        _leave(str(PeerLostError(error)), PeerLostError.exit_code)
 
 
 def _terminate(number: int, frame: object) -> None:

@@ -25,7 +25,7 @@ def run(command: Command) -> None:
     sys.path.append(str(Path.cwd()))  # for plug-ins, as `python -m` does
     enable_compile_cache()
     logging.getLogger("absl").setLevel(logging.CRITICAL)  # Orbax logs the errors that it raises.
-    hosts.join_job()
+    hosts.join_job(preemptible=command.name == "train")
     if not hosts.is_first():
         logging.getLogger("fashion_its").setLevel(logging.ERROR)
     text = globals()[command.name](command.flags, command.overrides)
@@ -34,11 +34,11 @@ def run(command: Command) -> None:
 
 
 def train(flags: Any, overrides: Overrides) -> str:
-    from fashion_its.training import loop
+    from fashion_its.training.train import train
     from fashion_its.workdir import recipe
 
     config = recipe.config_for(flags.data, flags.config, overrides)
-    loop.train(config, flags.data, flags.workdir, catalogue=flags.encode)
+    train(config, flags.data, flags.workdir, catalogue=flags.encode)
     return f"Trained in {flags.workdir}; `evaluate` and `recommend` take that as --workdir."
 
 

@@ -1,4 +1,4 @@
-"""The marks that a writer leaves in a caption: spellings, tags, and the shape of the text."""
+"""A caption's hashed n-grams: of its characters, its words and tags, and the shape of its text."""
 
 from collections.abc import Iterator
 
@@ -16,8 +16,8 @@ _CHARACTERS_AT_ONCE = 500_000
 _SHAPES = {"a": r"\p{Ll}", "A": r"\p{Lu}", "x": r"[\p{Lo}\p{Lm}]", "0": r"\p{Nd}", "E": r"\p{So}"}
 
 
-def marks(table: pl.DataFrame) -> Iterator[tuple[Rows, ngrams.Grams]]:
-    """The posts' marks, for a few rows of the table at a time."""
+def of_posts(table: pl.DataFrame) -> Iterator[tuple[Rows, ngrams.Grams]]:
+    """The posts' n-grams, for a few rows of the table at a time."""
     # The two control characters show how a caption begins and ends.
     texts = table.select("\2" + caption() + "\3").to_series()
     part = np.cumsum(texts.str.len_chars().to_numpy() + 32, dtype=np.int64) // _CHARACTERS_AT_ONCE
@@ -36,7 +36,7 @@ def marks(table: pl.DataFrame) -> Iterator[tuple[Rows, ngrams.Grams]]:
 def sketch(
     grams: ngrams.Grams, posts: int, weights: Float[np.ndarray, " entries"] | float = 1.0
 ) -> Float[np.ndarray, "posts sketch_width"]:
-    """Folds the marks into a short vector. Random signs keep dot products unbiased."""
+    """Folds the n-grams into a short vector. Random signs keep dot products unbiased."""
     signs = 1 - 2 * (grams.ids >> SKETCH_BITS & 1)
     cells = grams.rows * SKETCH_WIDTH + grams.ids % SKETCH_WIDTH
     sums = np.bincount(cells, signs * weights, posts * SKETCH_WIDTH)

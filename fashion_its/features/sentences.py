@@ -105,12 +105,12 @@ def _encode(texts: Sequence[str], model: str) -> Float[np.ndarray, "texts width"
 
 def _windows(texts: Sequence[str], model: str) -> Iterator[Window]:
     settings = _settings(model)
-    room = min(settings["max_seq_length"], ROW_LENGTHS[-1]) - 2
+    capacity = min(settings["max_seq_length"], ROW_LENGTHS[-1]) - 2
     opening, closing = _tokenizer(model).encode("", padding=None).ids
     if settings.get("do_lower_case"):
         texts = [text.lower() for text in texts]
     for text, pieces in enumerate(word_pieces(texts, model)):
-        count = -(-len(pieces) // room)
+        count = -(-len(pieces) // capacity)
         for part in range(count):
             own = pieces[part * len(pieces) // count : (part + 1) * len(pieces) // count]
             yield Window(text, [opening, *own, closing])

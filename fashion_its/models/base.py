@@ -6,11 +6,24 @@ import flax.linen as nn
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int, UInt32
 
-from fashion_its.features.arrays import PostFeatures, Rows
-from fashion_its.store.shards import Batch
-
 Profile = Any  # any tree of arrays
 Statistics = dict[str, Any]
+
+
+class Words(NamedTuple):
+    """One text field of a batch: its distinct words, and where each is used."""
+
+    vectors: Float[Array, "distinct width"]
+    word: Int[Array, " tokens"]  # a row of `vectors`
+    post: Int[Array, " tokens"]  # ascending; past the last post for padding
+
+
+class Batch(NamedTuple):
+    """What an encoder sees. A missing photo is a row of zeros."""
+
+    real: Bool[Array, " posts"]
+    dense: dict[str, Float[Array, "posts width"]]
+    words: dict[str, Words]
 
 
 class History(NamedTuple):
@@ -19,51 +32,37 @@ class History(NamedTuple):
     posts: Float[Array, "posts width"]  # encoded
     mask: Bool[Array, " posts"]  # False for padding, whose values mean nothing
     owner: Int[Array, ""]  # its number among the training owners, for metrics that keep a table
-    noise: UInt32[Array, ""] | None = None  # for dropout; None outside training
+    rng: UInt32[Array, ""] | None = None  # random bits in training, and otherwise None
 
 
 class Encoder(nn.Module):
-    """Turns each post, on its own, into one vector."""
+    """Turns each post, on its own, into one vector. Define `__call__`."""
 
-    # True if `fit_inputs` suits the owners that it saw better than new ones. The metric then
-    # learns on half of the owners, through a fit to the other half.
-    cross_fitted: ClassVar[bool] = False
-    # A post that has none of these is not ranked. `text` is any character; `words` leaves out
-    # punctuation.
-    reads: ClassVar[tuple[str, ...]] = ("photos", "text")
+    # What the host does to posts first: a name in `features/transforms.py`, or a `Transform`.
+    transform: ClassVar[Any] = "none"
 
-    dtype: Any = jnp.float32
+    dtype: Any = jnp.float32  # of matrix products' operands
+    training: bool = False
 
     def __call__(
-        self, batch: Batch, noise: UInt32[Array, " posts"] | None = None
+        self, batch: Batch, rng: UInt32[Array, " posts"] | None = None
     ) -> Float[Array, "posts width"]:
+        """`rng` holds random bits for each post in training, and is None otherwise."""
         raise NotImplementedError
-
-    @nn.nowrap
-    def fit(self, features: PostFeatures, rows: Rows) -> Statistics:
-        """Statistics of the training posts, which the encoder reads from its `stats` collection."""
-        return {}
-
-    @nn.nowrap
-    def fit_inputs(self, features: PostFeatures, rows: Rows) -> Statistics:
-        """Statistics for `inputs`. They stay on the host, so they may be large."""
-        return {}
-
-    @nn.nowrap
-    def inputs(self, features: PostFeatures, fitted: Statistics) -> PostFeatures:
-        """Only the columns that the encoder reads, with any that it derives on the host."""
-        return features
-
-    @nn.nowrap
-    def channels(self, fitted: Statistics) -> tuple[int, ...]:
-        """The widths of an encoded post's parts, if it has any, for metrics that ask."""
-        return ()
 
 
 class Metric(nn.Module):
     """Scores posts for one owner. The framework maps it over owners, and tiles and shards posts.
 
-    Define `profile` and `score`. Create parameters in `setup`, or under `nn.compact`.
+    Define `profile` and `score`. Create parameters in `setup`, or under `nn.compact`. In training,
+    `self.training` is true and there is a `dropout` stream for each owner.
+
+        class MeanDot(Metric):
+            def profile(self, history):
+                return jnp.where(history.mask[:, None], history.posts, 0).sum(0)
+
+            def score(self, profile, queries):
+                return queries @ profile
     """
 
     uses_history: ClassVar[bool] = True  # False: the profile comes from `history.owner` alone
@@ -72,6 +71,7 @@ class Metric(nn.Module):
     training: bool = False
 
     def profile(self, history: History) -> Profile:
+        """All that `score` needs to know of an owner, as any tree of arrays."""
         raise NotImplementedError
 
     def score(

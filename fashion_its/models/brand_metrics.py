@@ -8,10 +8,10 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float
 
 from fashion_its.models.base import History, Metric
-from fashion_its.models.layers import MLP, Dense, unit
+from fashion_its.models.layers import MLP, Dense, l2_normalize
 from fashion_its.models.set_metrics import Queries, Scores
 from fashion_its.runtime.precision import dot
-from fashion_its.runtime.rng import dropout, mix
+from fashion_its.runtime.rng import dropout, fold_in
 
 Vector = Float[Array, " width"]
 
@@ -33,7 +33,7 @@ class BrandVector(Metric):
 
     def score(self, profile: Vector, queries: Queries) -> Scores:
         if self.cosine == "always" or (self.cosine == "test" and not self.training):
-            profile, queries = unit(profile), unit(queries)
+            profile, queries = l2_normalize(profile), l2_normalize(queries)
         return dot("d,qd->q", profile, queries, self.dtype)
 
 
@@ -51,7 +51,7 @@ class PCD(BrandVector):
         self.vectors = self.param("vectors", init, (self.associations, self.width))
 
     def profile(self, history: History) -> Vector:
-        weights = dropout(self.weights[history.owner], self.dropout, history.noise, layer=0)
+        weights = dropout(self.weights[history.owner], self.dropout, history.rng, layer=0)
         return dot("a,ad->d", weights, self.vectors, self.dtype) / self.associations
 
     def penalty(self, history: History) -> Float[Array, ""]:
@@ -68,13 +68,13 @@ class BrandPosterior(BrandVector):
 
     def setup(self) -> None:
         init = nn.initializers.normal(self.width**-0.5)
-        self.brands = unit(self.param("brands", init, (self.owners, self.width)))
+        self.brands = l2_normalize(self.param("brands", init, (self.owners, self.width)))
 
     def profile(self, history: History) -> Vector:
         return self.brands[history.owner]
 
     def score(self, profile: Vector, queries: Queries) -> Scores:
-        queries = self.sharpness * unit(queries)
+        queries = self.sharpness * l2_normalize(queries)
         logits = dot("d,qd->q", profile, queries, self.dtype)
         if self.training:  # The objective's softmax is the same with or without the normaliser.
             return logits
@@ -117,5 +117,5 @@ class Chance(Metric):
 
     def score(self, profile: Array, queries: Queries) -> Scores:
         bits = jax.lax.bitcast_convert_type(queries.astype(jnp.float32), jnp.uint32)
-        post = mix(bits, jnp.arange(bits.shape[1])).sum(axis=1)
-        return (mix(profile, post) >> 8) / 2.0**24
+        post = fold_in(bits, jnp.arange(bits.shape[1])).sum(axis=1)
+        return (fold_in(profile, post) >> 8) / 2.0**24

@@ -7,12 +7,10 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, UInt32
 
-from fashion_its.features.arrays import PostFeatures, Rows
-from fashion_its.models.base import Encoder, Statistics
+from fashion_its.models.base import Batch, Encoder, Words
+from fashion_its.models.frozen import standardised
 from fashion_its.models.layers import MLP, chained
-from fashion_its.models.photo_encoders import fit_standardiser, standardised
 from fashion_its.runtime.rng import dropout
-from fashion_its.store.shards import Batch, Words
 
 
 class AttentiveAverage(nn.Module):
@@ -44,7 +42,7 @@ class AttentiveAverage(nn.Module):
 class GatedFusion(Encoder):
     """Has layers only for the modalities that the batch holds."""
 
-    reads: ClassVar[tuple[str, ...]] = ("photos", "words")
+    transform: ClassVar[str] = "photos_and_words"
 
     width: int = 256
     attention: bool = True
@@ -54,7 +52,7 @@ class GatedFusion(Encoder):
 
     @nn.compact
     def __call__(
-        self, batch: Batch, noise: UInt32[Array, " posts"] | None = None
+        self, batch: Batch, rng: UInt32[Array, " posts"] | None = None
     ) -> Float[Array, "posts width"]:
         def gate(name: str, x: Array, *by: Array) -> Array:
             mlp = MLP((self.width, x.shape[1]), self.dtype, name=f"{name}_gate")
@@ -76,14 +74,6 @@ class GatedFusion(Encoder):
         if "image" in batch.dense:
             image = standardised(self, batch.dense["image"])
             parts.insert(0, gate("image", image, *parts) if self.gating and parts else image)
-        parts = [dropout(part, self.dropout, noise, layer) for layer, part in enumerate(parts)]
+        parts = [dropout(part, self.dropout, rng, layer) for layer, part in enumerate(parts)]
         # Small outputs start the softmax over distances near uniform.
         return MLP((2 * self.width, self.width), self.dtype, gain=0.1, name="fusion")(*parts)
-
-    @nn.nowrap
-    def fit(self, features: PostFeatures, rows: Rows) -> Statistics:
-        return fit_standardiser(features, rows) if self.standardise else {}
-
-    @nn.nowrap
-    def inputs(self, features: PostFeatures, fitted: Statistics) -> PostFeatures:
-        return features.replace(dense={k: v for k, v in features.dense.items() if k == "image"})

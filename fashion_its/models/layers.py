@@ -70,7 +70,7 @@ def safe_sqrt(x: Float[Array, "..."]) -> Float[Array, "..."]:
     return jnp.where(x > _TINY, jnp.sqrt(jnp.maximum(x, _TINY)), 0)
 
 
-def unit(x: Float[Array, "*rows width"]) -> Float[Array, "*rows width"]:
+def l2_normalize(x: Float[Array, "*rows width"]) -> Float[Array, "*rows width"]:
     """Rows of length one; a zero row stays zero."""
     x = x.astype(jnp.promote_types(x.dtype, jnp.float32))
     square = (x * x).sum(axis=-1, keepdims=True)

@@ -8,8 +8,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, UInt32
 
-from fashion_its.models.base import Encoder, History, Metric, Profile, Statistics
-from fashion_its.store.shards import Batch
+from fashion_its.models.base import Batch, Encoder, History, Metric, Profile, Statistics
 
 # {"params": {"encoder": ..., "metric": ...}, "stats": {"encoder": ..., "metric": ...}}
 Variables = dict[str, dict[str, Any]]
@@ -22,7 +21,8 @@ class Method:
 
     def for_training(self) -> "Method":
         """Training multiplies in the encoder's type; ranking always does so in float32."""
-        return Method(self.encoder, self.metric.clone(training=True, dtype=self.encoder.dtype))
+        metric = self.metric.clone(training=True, dtype=self.encoder.dtype)
+        return Method(self.encoder.clone(training=True), metric)
 
     def init(self, key: Array, batch: Batch, stats: Statistics) -> Variables:
         encoder_key, metric_key = jax.random.split(key)
@@ -39,12 +39,13 @@ class Method:
         }
 
     def encode(
-        self, variables: Variables, batch: Batch, noise: UInt32[Array, " posts"] | None = None
+        self, variables: Variables, batch: Batch, rng: UInt32[Array, " posts"] | None = None
     ) -> Float[Array, "posts width"]:
-        return self.encoder.apply(_part(variables, "encoder"), batch, noise)  # type: ignore[return-value]
+        rngs = _streams(None if rng is None else rng.sum())
+        return self.encoder.apply(_part(variables, "encoder"), batch, rng, rngs=rngs)  # type: ignore[return-value]
 
     def profiles(self, variables: Variables, histories: History) -> Profile:
-        return self.each("profile", variables, histories)
+        return self.each("profile", variables, histories, rng=histories.rng)
 
     def scores(
         self,
@@ -52,16 +53,29 @@ class Method:
         profiles: Profile,
         queries: Float[Array, "queries width"],
         name: str = "score",
+        rng: UInt32[Array, " owners"] | None = None,
     ) -> Float[Array, "owners queries"]:
         """Every profile against the same queries: vmap makes this one matrix product."""
-        return jax.vmap(self._applied(name, variables), (0, None))(profiles, queries)
+        apply = functools.partial(self._apply, name, variables)
+        return jax.vmap(apply, (0, 0, None))(rng, profiles, queries)
 
-    def each(self, name: str, variables: Variables, *arguments: Any) -> Any:
+    def each(
+        self,
+        name: str,
+        variables: Variables,
+        *arguments: Any,
+        rng: UInt32[Array, " owners"] | None = None,
+    ) -> Any:
         """Calls one of the metric's functions for each owner, with that owner's arguments."""
-        return jax.vmap(self._applied(name, variables))(*arguments)
+        return jax.vmap(functools.partial(self._apply, name, variables))(rng, *arguments)
 
-    def _applied(self, name: str, variables: Variables) -> Any:
-        return functools.partial(self.metric.apply, _part(variables, "metric"), method=name)
+    def _apply(self, name: str, variables: Variables, rng: Array | None, *arguments: Any) -> Any:
+        own = _part(variables, "metric")
+        return self.metric.apply(own, *arguments, method=name, rngs=_streams(rng))
+
+
+def _streams(rng: UInt32[Array, ""] | None) -> dict[str, Array]:
+    return {} if rng is None else {"dropout": jax.random.key(rng)}
 
 
 def with_centre(variables: Variables, centre: Float[Array, " width"]) -> Variables:

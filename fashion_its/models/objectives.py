@@ -16,25 +16,36 @@ Mask = Bool[Array, " negatives"]
 
 @dataclasses.dataclass(frozen=True)
 class Objective:
-    """By default, the mean of `pair` over the negatives: defining that is enough."""
+    """The loss of one positive. By default it is the mean of `pair` over the negatives.
+
+    Negatives arrive in tiles, on several devices. Each device folds its tiles into one running
+    total, the devices' totals are merged, and the result becomes the loss:
+
+        total = accumulate(init(), positive, negatives, mask)  # for each tile
+        loss = finish(merge(totals), positive, count)
+    """
 
     candidates: ClassVar[str] = "posts"  # or "owners": each post's owner against the other owners
-    corrects_popularity: ClassVar[bool] = False  # whether negatives' scores come less logQ
+    logq_correction: ClassVar[bool] = False  # whether negatives' scores come less logQ
 
     def pair(self, positive: Scalar, negatives: Scores) -> Scores:
+        """The loss against each negative, such as `relu(1 + negatives - positive)`."""
         raise NotImplementedError
 
     def init(self) -> Scalar:
+        """The total of no negatives."""
         return jnp.zeros(())
 
     def accumulate(self, total: Scalar, positive: Scalar, negatives: Scores, mask: Mask) -> Scalar:
+        """Adds a tile's scores. Those where `mask` is false mean nothing, and all may be."""
         return total + jnp.where(mask, self.pair(positive, jnp.where(mask, negatives, 0)), 0).sum()
 
     def merge(self, totals: Float[Array, " parts"]) -> Scalar:
-        """Joins totals that different devices accumulated."""
+        """Joins the totals that different devices accumulated."""
         return totals.sum()
 
     def finish(self, total: Scalar, positive: Scalar, count: Scalar) -> Scalar:
+        """The loss, from the total over all `count` negatives that were not masked."""
         return total / jnp.maximum(count, 1)
 
 
@@ -42,7 +53,7 @@ class Objective:
 class Classification(Objective):
     """Eq. 12: −log(exp s⁺ / (exp s⁺ + Σ exp s⁻)). The total is a running log-sum-exp."""
 
-    corrects_popularity: ClassVar[bool] = True
+    logq_correction: ClassVar[bool] = True
 
     def init(self) -> Scalar:
         return jnp.full((), EXCLUDED)

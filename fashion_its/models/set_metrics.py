@@ -8,14 +8,14 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float
 
 from fashion_its.models.base import History, Metric
-from fashion_its.models.layers import EXCLUDED, MLP, masked_mean, set_statistics, unit
+from fashion_its.models.layers import EXCLUDED, MLP, l2_normalize, masked_mean, set_statistics
 from fashion_its.runtime.precision import dot
 
 Queries = Float[Array, "queries width"]
 Scores = Float[Array, " queries"]
 Weights = Float[Array, "posts queries"]
 
-_MOST_BOUNDED_POSTS = 32  # The flat through more posts comes close to every query.
+_MOST_BOUNDED_POSTS = 32  # The affine hull of more posts comes close to every query.
 _SLACK = 1 - 1e-4  # covers a bound's rounding
 
 
@@ -25,8 +25,8 @@ class WeightedSet(NamedTuple):
     scale: Float[Array, " width"] | None  # s = t(S)²
 
 
-class Flat(NamedTuple):
-    """The flat through a set's posts, as directions to multiply queries by."""
+class AffineHull(NamedTuple):
+    """The affine hull of a set's posts, as directions to multiply queries by."""
 
     rows: Float[Array, "posts width"]  # t ⊙ its point nearest the centre, then t ⊙ each axis
     offset: Float[Array, ""]  # that point's squared length
@@ -104,7 +104,7 @@ class ItemToSet(Metric):
         blend = dot("kq,kd->qd", self.explain(profile, queries), profile.posts, self.dtype)
         return -_distance(blend, self.centred(queries), profile.scale)
 
-    def envelope(self, profile: WeightedSet) -> Flat | None:
+    def envelope(self, profile: WeightedSet) -> AffineHull | None:
         posts, logits, scale = profile
         if not self.neighbour or len(posts) > _MOST_BOUNDED_POSTS:
             return None
@@ -115,10 +115,10 @@ class ItemToSet(Metric):
         anchor = posts[0]
         axes = jnp.linalg.qr(jnp.where(real, posts - anchor, 0)[1:].T)[0].T
         point = anchor - ((axes * anchor).sum(axis=1, keepdims=True) * axes).sum(axis=0)
-        return Flat(t * jnp.vstack([point, axes]), (point**2).sum(), scale)
+        return AffineHull(t * jnp.vstack([point, axes]), (point**2).sum(), scale)
 
-    def bound(self, envelope: Flat, queries: Queries) -> Scores:
-        """Σ αᵢfᵢ lies in the flat, so it is no nearer than the flat is. It is half the work."""
+    def bound(self, envelope: AffineHull, queries: Queries) -> Scores:
+        """Σ αᵢfᵢ lies in the hull, so it is no nearer than the hull is. It is half the work."""
         queries = self.centred(queries)
         products = dot("kd,qd->kq", envelope.rows, queries, self.dtype)
         square = dot("d,qd->q", envelope.scale, queries * queries, self.dtype)
@@ -155,7 +155,9 @@ class NearestCosines(Metric):
     neighbours: int = 3
 
     def profile(self, history: History) -> History:
-        return history._replace(posts=unit(jnp.where(history.mask[:, None], history.posts, 0)))
+        return history._replace(
+            posts=l2_normalize(jnp.where(history.mask[:, None], history.posts, 0))
+        )
 
     def score(self, profile: History, queries: Queries) -> Scores:
         return (self._cosines(profile, queries) * self._chosen(profile, queries)).sum(axis=0)
@@ -165,7 +167,7 @@ class NearestCosines(Metric):
         return chosen / chosen.sum(axis=0)
 
     def _cosines(self, profile: History, queries: Queries) -> Weights:
-        return dot("kd,qd->kq", profile.posts, unit(queries), self.dtype)
+        return dot("kd,qd->kq", profile.posts, l2_normalize(queries), self.dtype)
 
     def _chosen(self, profile: History, queries: Queries) -> Weights:
         """Ones at each query's neighbours. A few maxima cost less than a sort."""
@@ -181,10 +183,10 @@ class MeanCosine(Metric):
     """The cosine to the set's mean. On frozen photo features, this is BrandAVG."""
 
     def profile(self, history: History) -> Float[Array, " width"]:
-        return unit(masked_mean(history.posts, history.mask))
+        return l2_normalize(masked_mean(history.posts, history.mask))
 
     def score(self, profile: Float[Array, " width"], queries: Queries) -> Scores:
-        return dot("d,qd->q", profile, unit(queries), self.dtype)
+        return dot("d,qd->q", profile, l2_normalize(queries), self.dtype)
 
 
 def _distance(a: Array, b: Array, scale: Float[Array, " width"] | None = None) -> Array:

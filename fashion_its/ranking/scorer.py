@@ -14,13 +14,13 @@ from tqdm import tqdm
 
 from fashion_its.errors import DivergedError
 from fashion_its.features.arrays import PostFeatures, Ragged, Rows, scratch
-from fashion_its.models.base import History, Profile
+from fashion_its.models.base import Batch, History, Profile
 from fashion_its.models.method import Method, Variables
 from fashion_its.runtime import hosts
 from fashion_its.runtime import mesh as meshes
-from fashion_its.runtime.mesh import AXIS, SPLIT, WHOLE
+from fashion_its.runtime.mesh import AXIS, REPLICATED, SHARDED
 from fashion_its.runtime.shapes import bucket, ceil_div, pad_rows, round_up
-from fashion_its.store.shards import Batch, as_floats, as_stored, host_batch
+from fashion_its.store.shards import as_floats, as_stored, host_batch
 
 Encoded = Float[np.ndarray, "posts width"]
 
@@ -72,7 +72,7 @@ class Scorer:
         }
 
         def start_block(first: int) -> Array:
-            batch = meshes.split(
+            batch = meshes.shard(
                 self.mesh, lambda device: host_batch(features, first + device * size, size, tokens)
             )
             return _encode(self.method, self.mesh, self.variables, batch)
@@ -108,7 +108,7 @@ class Scorer:
             stored = as_stored(pad_rows(posts[rows], size), keep_float32=True)
             return stored, pad_rows(mask[rows], size)
 
-        return Candidates(posts, *meshes.split(self.mesh, part))
+        return Candidates(posts, *meshes.shard(self.mesh, part))
 
     def profiles(self, sets: Sets) -> Iterator[tuple[Rows, Profile]]:
         """Batches of sets of similar size, with their profiles; a short batch repeats its last."""
@@ -168,6 +168,11 @@ class Tile(NamedTuple):
     size: int
     fresh: Int[Array, ""]  # The last tile is moved back to fit; its rows are new from here on.
 
+    @property
+    def rows(self) -> Int[Array, " size"]:
+        """Their numbers in the whole catalogue."""
+        return jax.lax.axis_index(AXIS) * len(self.shard) + self.start + jnp.arange(self.size)
+
     def read(self, count: int | None = None) -> Float[Array, "count width"]:
         return as_floats(jax.lax.dynamic_slice_in_dim(self.shard, self.start, count or self.size))
 
@@ -192,7 +197,7 @@ def _encode(method: Method, mesh: Mesh, variables: Variables, batch: Batch) -> A
     def on_device(variables: Variables, batch: Batch) -> Array:
         return jax.lax.all_gather(method.encode(variables, batch), AXIS, tiled=True)
 
-    return meshes.spread(on_device, mesh, (WHOLE, SPLIT), WHOLE)(variables, batch)
+    return meshes.shard_map(on_device, mesh, (REPLICATED, SHARDED), REPLICATED)(variables, batch)
 
 
 @functools.partial(jax.jit, static_argnums=(0, 1, 2))
@@ -208,4 +213,6 @@ def _all_scores(
         table = fold_tiles(keep, table, shard, size)
         return jax.lax.all_gather(table, AXIS, axis=1, tiled=True)
 
-    return meshes.spread(on_device, mesh, (WHOLE, WHOLE, SPLIT), WHOLE)(variables, profiles, shards)
+    return meshes.shard_map(on_device, mesh, (REPLICATED, REPLICATED, SHARDED), REPLICATED)(
+        variables, profiles, shards
+    )

@@ -1,5 +1,6 @@
 """The scan of a catalogue for each owner's highest scores. A metric's bound lets it skip posts."""
 
+import dataclasses
 import functools
 from typing import NamedTuple
 
@@ -11,7 +12,7 @@ from jaxtyping import Array, Bool, Float, Int
 from fashion_its.models.base import Profile
 from fashion_its.models.method import Method, Variables
 from fashion_its.ranking.scorer import Tile, fold_tiles
-from fashion_its.runtime.mesh import AXIS, SPLIT, WHOLE, spread
+from fashion_its.runtime.mesh import AXIS, REPLICATED, SHARDED, shard_map
 
 _LEAST_TILES = 32  # With fewer, the shortlist never gets good enough for a bound to pay.
 _BOUNDED_TILES = 4  # A bound is cheap, so it is given this many tiles at once.
@@ -37,22 +38,6 @@ class Shortlist(NamedTuple):
         return (bounds > self.scores[:, -1:]).sum(axis=1).max()
 
 
-def _any_passing(state: tuple[Shortlist, TileScores]) -> Array:
-    best, bounds = state
-    return best.passing(bounds) > 0
-
-
-def _within(bans: Int[Array, "owners bans"], first: Array, size: int) -> Int[Array, "owners _"]:
-    """Each owner's banned places in a tile; the rest are past its end."""
-    if bans.shape[1] > size:  # An owner with a huge back catalogue must not slow every tile.
-
-        def window(own: Array) -> Array:
-            return jax.lax.dynamic_slice_in_dim(own, jnp.searchsorted(own, first), size)
-
-        bans = jax.vmap(window)(bans)
-    return jnp.where(bans >= first, bans - first, size)
-
-
 @functools.partial(jax.jit, static_argnums=(0, 1, 2, 3))
 def shortlist(
     method: Method,
@@ -62,57 +47,90 @@ def shortlist(
     variables: Variables,
     profiles: Profile,
     bans: Int[Array, "owners bans"],  # ascending
-    shards: Float[Array, "padded width"],
+    shards: Array,
     eligible: Bool[Array, " padded"],
 ) -> Shortlist:
+    """Each device scans its shard, and the devices' lists are merged."""
+
     def on_device(
         variables: Variables, profiles: Profile, bans: Array, shard: Array, eligible: Array
     ) -> Shortlist:
-        first, owners = jax.lax.axis_index(AXIS) * len(shard), jnp.arange(len(bans))[:, None]
-        long = len(shard) >= _LEAST_TILES * tile_size
-        envelopes = method.each("envelope", variables, profiles) if long else None
-
-        def visit(best: Shortlist, tile: Tile) -> Shortlist:
-            rows = first + tile.start + jnp.arange(tile.size)
-
-            def allowed(scores: TileScores) -> tuple[Shortlist, TileScores]:
-                is_open = jax.lax.dynamic_slice_in_dim(eligible, tile.start, tile.size)
-                is_open &= rows >= first + tile.fresh
-                poison = best.poison + jnp.where(is_open, scores * 0, 0).sum()
-                scores = jnp.where(is_open, scores, -jnp.inf)
-                banned = _within(bans, rows[0], tile.size)
-                scores = scores.at[owners, banned].set(-jnp.inf, mode="drop")
-                return best._replace(poison=poison), scores
-
-            def score_all() -> Shortlist:
-                best, scores = allowed(method.scores(variables, profiles, tile.read()))
-                return best.merged(scores, rows[None])
-
-            def score_likeliest(state: tuple[Shortlist, TileScores]) -> tuple[Shortlist, Array]:
-                best, bounds = state
-                highest, places = jax.lax.top_k(bounds, max(int(_PICKED * len(rows)), 1))
-                scores = method.each("score", variables, profiles, tile.pick(places))
-                best = best.merged(jnp.where(highest > -jnp.inf, scores, -jnp.inf), rows[places])
-                return best, bounds.at[owners, places].set(-jnp.inf)
-
-            def score_passing() -> Shortlist:
-                state = allowed(method.scores(variables, envelopes, tile.read(), "bound"))
-                best, _ = jax.lax.while_loop(_any_passing, score_likeliest, state)
-                return best
-
-            if envelopes is None:
-                return score_all()
-            probe = tile.read(max(int(_PROBED * len(rows)), 1))
-            passing = best.passing(method.scores(variables, envelopes, probe, "bound"))
-            return jax.lax.cond(passing <= _MOST_PASSING * len(probe), score_passing, score_all)
-
+        is_long = len(shard) >= _LEAST_TILES * tile_size
+        envelopes = method.each("envelope", variables, profiles) if is_long else None
+        scan = _Scan(method, variables, profiles, envelopes, bans, eligible)
         shape = (len(bans), length)
         empty = Shortlist(jnp.full(shape, -jnp.inf), jnp.zeros(shape, jnp.int32), jnp.zeros(()))
-        mine = fold_tiles(
-            visit, empty, shard, tile_size * (1 if envelopes is None else _BOUNDED_TILES)
-        )
+        if envelopes is None:
+            mine = fold_tiles(scan.score_all, empty, shard, tile_size)
+        else:
+            mine = fold_tiles(scan.score_or_prune, empty, shard, tile_size * _BOUNDED_TILES)
         everyones = jax.lax.all_gather((mine.scores, mine.rows), AXIS, axis=1, tiled=True)
         return empty.merged(*everyones)._replace(poison=jax.lax.psum(mine.poison, AXIS))
 
-    layout = (WHOLE, WHOLE, WHOLE, SPLIT, SPLIT)
-    return spread(on_device, mesh, layout, WHOLE)(variables, profiles, bans, shards, eligible)
+    specs = (REPLICATED, REPLICATED, REPLICATED, SHARDED, SHARDED)
+    return shard_map(on_device, mesh, specs, REPLICATED)(
+        variables, profiles, bans, shards, eligible
+    )
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class _Scan:
+    """The ways in which one device adds a tile to the shortlist."""
+
+    method: Method
+    variables: Variables
+    profiles: Profile
+    envelopes: Profile | None
+    bans: Int[Array, "owners bans"]
+    eligible: Bool[Array, " shard"]
+
+    def score_all(self, best: Shortlist, tile: Tile) -> Shortlist:
+        scores = self.method.scores(self.variables, self.profiles, tile.read())
+        best, scores = self._masked(best, tile, scores)
+        return best.merged(scores, tile.rows[None])
+
+    def score_or_prune(self, best: Shortlist, tile: Tile) -> Shortlist:
+        """Tries the bound on a few posts, and prunes only if few of those pass it."""
+        probe = tile.read(max(int(_PROBED * tile.size), 1))
+        few_pass = best.passing(self._bounds(probe)) <= _MOST_PASSING * len(probe)
+        ways = (functools.partial(way, best, tile) for way in (self._prune, self.score_all))
+        return jax.lax.cond(few_pass, *ways)
+
+    def _prune(self, best: Shortlist, tile: Tile) -> Shortlist:
+        best, _ = jax.lax.while_loop(
+            lambda state: state[0].passing(state[1]) > 0,
+            lambda state: self._score_likeliest(tile, *state),
+            self._masked(best, tile, self._bounds(tile.read())),
+        )
+        return best
+
+    def _score_likeliest(
+        self, tile: Tile, best: Shortlist, bounds: TileScores
+    ) -> tuple[Shortlist, TileScores]:
+        highest, places = jax.lax.top_k(bounds, max(int(_PICKED * tile.size), 1))
+        scores = self.method.each("score", self.variables, self.profiles, tile.pick(places))
+        best = best.merged(jnp.where(highest > -jnp.inf, scores, -jnp.inf), tile.rows[places])
+        return best, _struck_out(bounds, places)
+
+    def _bounds(self, posts: Float[Array, "tile width"]) -> TileScores:
+        return self.method.scores(self.variables, self.envelopes, posts, "bound")
+
+    def _masked(
+        self, best: Shortlist, tile: Tile, scores: TileScores
+    ) -> tuple[Shortlist, TileScores]:
+        """The scores less those of padding and banned posts, and the list with any NaN noted."""
+        is_open = jax.lax.dynamic_slice_in_dim(self.eligible, tile.start, tile.size)
+        is_open &= tile.start + jnp.arange(tile.size) >= tile.fresh
+        best = best._replace(poison=best.poison + jnp.where(is_open, scores * 0, 0).sum())
+        bans, first = self.bans, tile.rows[0]
+        if (
+            bans.shape[1] > tile.size
+        ):  # An owner with a huge back catalogue must not slow each tile.
+            window = functools.partial(jax.lax.dynamic_slice_in_dim, slice_size=tile.size)
+            bans = jax.vmap(window)(bans, jax.vmap(jnp.searchsorted, (0, None))(bans, first))
+        places = jnp.where(bans >= first, bans - first, tile.size)
+        return best, _struck_out(jnp.where(is_open, scores, -jnp.inf), places)
+
+
+def _struck_out(scores: TileScores, places: Int[Array, "owners places"]) -> TileScores:
+    return scores.at[jnp.arange(len(scores))[:, None], places].set(-jnp.inf, mode="drop")

@@ -7,21 +7,24 @@ from collections.abc import Callable
 from typing import Any, TypeVar
 
 import jax
-
-# JAX has no public handle on its coordination service; Orbax reaches it the same way.
-from jax._src.distributed import global_state
+import numpy as np
+from jax.experimental import multihost_utils
 
 from fashion_its.errors import InputError, RunError
+from fashion_its.runtime.shapes import bucket
 
 T = TypeVar("T")
 
 # A peer may be busy preparing data for hours. A dead one is noticed by its missing heartbeat.
 _PATIENCE_MS = 24 * 3600 * 1000
-_exchanges = itertools.count()
+_barriers = itertools.count()
 
 
-def join_job() -> None:
-    """Starts JAX's distributed runtime when the environment describes a job (docs/pods.md)."""
+def join_job(preemptible: bool) -> None:
+    """Starts JAX's distributed runtime when the environment describes a job (docs/pods.md).
+
+    In a `preemptible` job, JAX takes SIGTERM over and tells all hosts of it at one step.
+    """
     coordinator = os.environ.get("FASHION_ITS_COORDINATOR")
     options: dict[str, Any] = {}
     try:
@@ -42,8 +45,7 @@ def join_job() -> None:
         return
     if coordinator and coordinator.startswith(("127.", "localhost:")):
         options["coordinator_bind_address"] = coordinator
-    # That service would swallow SIGTERM everywhere; the training loop handles it instead.
-    jax.config.update("jax_enable_preemption_service", False)
+    jax.config.update("jax_enable_preemption_service", preemptible)
     jax.distributed.initialize(heartbeat_timeout_seconds=heartbeat, **options)
 
 
@@ -56,18 +58,20 @@ def gather(value: T) -> list[T]:
     """Every host's JSON-like value, in host order. All hosts must call this together."""
     if jax.process_count() == 1:
         return [value]
-    client: Any = global_state.client
-    exchange = next(_exchanges)
-    name = f"fashion-its/{exchange}"
-    client.key_value_set(f"{name}/{jax.process_index():06d}", json.dumps(value))
-    client.wait_at_barrier(name, _PATIENCE_MS)
-    if exchange and is_first():
-        client.key_value_delete(f"fashion-its/{exchange - 1}/")
-    return [json.loads(text) for _, text in sorted(client.key_value_dir_get(f"{name}/"))]
+    barrier()
+    text = json.dumps(value).encode()
+    longest = multihost_utils.process_allgather(np.int32(len(text))).max()
+    padded = np.frombuffer(text.ljust(bucket(longest, 256)), np.uint8)
+    return [json.loads(row.tobytes()) for row in multihost_utils.process_allgather(padded)]
 
 
 def barrier() -> None:
-    gather(None)
+    """Waits in the coordination service, since a collective gives up on a host that is busy."""
+    if jax.process_count() > 1:
+        from orbax.checkpoint import multihost
+
+        wait = multihost.get_barrier_sync_fn()
+        wait(key=f"fashion-its-{next(_barriers)}", timeout_ms=_PATIENCE_MS)
 
 
 def together(work: Callable[[], T]) -> T:

@@ -1,5 +1,6 @@
 """One mesh axis over all devices, and the two ways in which arrays lie on it."""
 
+import os
 from collections.abc import Callable
 from typing import Any
 
@@ -8,8 +9,8 @@ import numpy as np
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 AXIS = "devices"
-SPLIT = PartitionSpec(AXIS)
-WHOLE = PartitionSpec()
+SHARDED = PartitionSpec(AXIS)
+REPLICATED = PartitionSpec()
 
 
 def device_mesh(count: int | None = None) -> Mesh:
@@ -29,7 +30,7 @@ def simulated_mesh(count: int) -> Mesh:
 
 def replicate(mesh: Mesh, tree: Any) -> Any:
     """Puts a whole copy of each array on every device. Every host must hold the same values."""
-    sharding = NamedSharding(mesh, WHOLE)
+    sharding = NamedSharding(mesh, REPLICATED)
 
     def copy(leaf: Any) -> jax.Array:
         array = np.asarray(leaf)
@@ -43,7 +44,7 @@ def local_devices(mesh: Mesh) -> list[int]:
     return [i for i, d in enumerate(mesh.devices.flat) if d.process_index == jax.process_index()]
 
 
-def split(mesh: Mesh, part: Callable[[int], Any]) -> Any:
+def shard(mesh: Mesh, part: Callable[[int], Any]) -> Any:
     """Joins `part(i)`, a tree of arrays for the i-th device, along their first axis.
 
     Only this host's parts are ever computed.
@@ -52,19 +53,20 @@ def split(mesh: Mesh, part: Callable[[int], Any]) -> Any:
 
     def join(*pieces: jax.Array) -> jax.Array:
         shape = (len(pieces[0]) * mesh.size, *pieces[0].shape[1:])
-        return jax.make_array_from_single_device_arrays(shape, NamedSharding(mesh, SPLIT), pieces)
+        return jax.make_array_from_single_device_arrays(shape, NamedSharding(mesh, SHARDED), pieces)
 
     return jax.tree.map(join, *parts)
 
 
-def spread(function: Callable[..., Any], mesh: Any, inputs: Any, outputs: Any) -> Any:
-    """Runs `function` once on each device. It calls its collectives itself."""
-    return jax.shard_map(function, mesh=mesh, in_specs=inputs, out_specs=outputs, check_vma=False)
+def shard_map(function: Callable[..., Any], mesh: Mesh, in_specs: Any, out_specs: Any) -> Any:
+    """`jax.shard_map` for a function that calls its collectives itself."""
+    return jax.shard_map(
+        function, mesh=mesh, in_specs=in_specs, out_specs=out_specs, check_vma=False
+    )
 
 
 def device_memory() -> int:
     """Bytes that one device can hold."""
-    import psutil
-
     limit = (jax.local_devices()[0].memory_stats() or {}).get("bytes_limit")
-    return limit or psutil.virtual_memory().total // jax.local_device_count()
+    host = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
+    return limit or host // jax.local_device_count()

@@ -10,8 +10,11 @@ _GOLDEN = np.uint32(0x9E3779B9)
 _SHUFFLE_ROUNDS = 32
 
 
-def mix(*counters: ArrayLike) -> UInt32[Array, "..."]:
-    """Well-mixed bits from integers, which broadcast (MurmurHash3's finaliser, chained)."""
+def fold_in(*counters: ArrayLike) -> UInt32[Array, "..."]:
+    """Well-mixed bits from integers, which broadcast (MurmurHash3's finaliser, chained).
+
+    It does the job of `jax.random.fold_in`, in a few operations and for whole arrays at once.
+    """
     bits = jnp.uint32(0)
     for counter in counters:
         bits = bits + (jnp.asarray(counter).astype(jnp.uint32) + 1) * _GOLDEN
@@ -33,20 +36,23 @@ def permute(place: ArrayLike, size: ArrayLike, key: UInt32[Array, "..."]) -> Int
     """
 
     def swap_or_not(turn: Array, item: Array) -> Array:
-        round_key = mix(key, turn)
+        round_key = fold_in(key, turn)
         partner = below(round_key, size) - item
         partner = jnp.where(partner < 0, partner + size, partner)
-        return jnp.where(mix(round_key, jnp.maximum(item, partner)) & 1, partner, item)
+        return jnp.where(fold_in(round_key, jnp.maximum(item, partner)) & 1, partner, item)
 
     start = jnp.broadcast_arrays(jnp.asarray(place).astype(jnp.int32), size, key)[0]
     return jax.lax.fori_loop(0, _SHUFFLE_ROUNDS, swap_or_not, start)
 
 
 def dropout(
-    x: Float[Array, "*rows width"], rate: float, noise: UInt32[Array, "*rows"] | None, layer: int
+    x: Float[Array, "*rows width"], rate: float, rng: UInt32[Array, "*rows"] | None, layer: int
 ) -> Float[Array, "*rows width"]:
-    """Dropout whose mask follows each row's own `noise`; None switches it off."""
-    if noise is None or not rate:
+    """Dropout whose mask follows each row's own `rng`; None switches it off.
+
+    Unlike that of `nn.Dropout`, the mask is the same however the rows are tiled or sharded.
+    """
+    if rng is None or not rate:
         return x
-    bits = mix(mix(noise, layer)[..., None] + jnp.arange(x.shape[-1], dtype=jnp.uint32))
+    bits = fold_in(fold_in(rng, layer)[..., None] + jnp.arange(x.shape[-1], dtype=jnp.uint32))
     return jnp.where(bits >= np.uint32(rate * 2**32), x * (1 / (1 - rate)), 0)

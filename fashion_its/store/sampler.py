@@ -8,9 +8,9 @@ import numpy as np
 import polars as pl
 from jaxtyping import Array, Float, Int, UInt32
 
-from fashion_its.runtime.rng import below, mix, permute
+from fashion_its.runtime.rng import below, fold_in, permute
 
-_ORDER, _SET, _SET_SIZE, _OWN, _POOL, _NOISE = range(6)
+_ORDER, _SET, _SET_SIZE, _OWN, _POOL, _DROPOUT = range(6)
 
 
 class Index(NamedTuple):
@@ -37,7 +37,7 @@ def build_index(trained: pl.DataFrame) -> tuple[Index, list[str]]:
     return Index._make(array.astype(np.int32) for array in arrays), groups["value"].to_list()
 
 
-class Draw(NamedTuple):
+class BatchIndices(NamedTuple):
     """One step's posts, as rows of the store. Padding is -1."""
 
     owners: Int[Array, " batch"]
@@ -46,7 +46,7 @@ class Draw(NamedTuple):
     own_negatives: Int[Array, "batch own"]
     pool: Int[Array, " pool"]
     pool_owners: Int[Array, " pool"]
-    noise: UInt32[Array, ""]
+    rng: UInt32[Array, ""]
 
     @property
     def anchors(self) -> Int[Array, "batch slots"]:
@@ -75,24 +75,28 @@ class Sampler:
         own = min(self.negatives, len(index.rows)) if self.source == "per_owner" else 0
         return self.batch_size * (self.set_size + self.positives + own) + self.pool_size(index)
 
-    def draw(self, index: Index, seed: UInt32[Array, ""], step: Int[Array, ""]) -> Draw:
+    def sample(self, index: Index, seed: UInt32[Array, ""], step: Int[Array, ""]) -> BatchIndices:
         size = self.epoch_size(index)
         turn = step.astype(jnp.uint32) * self.batch_size + jnp.arange(
             self.batch_size, dtype="uint32"
         )
-        chosen = permute(turn % size, size, mix(seed, _ORDER, turn // size))
-        keys = mix(seed, step, jnp.arange(self.batch_size))
+        chosen = permute(turn % size, size, fold_in(seed, _ORDER, turn // size))
+        keys = fold_in(seed, step, jnp.arange(self.batch_size))
         if self.set_size:
             owners = index.anchors[chosen]
             history, positives = self._sets(index, owners, keys)
         else:
             owners, positives = index.owners[chosen], index.rows[chosen][:, None]
             history = positives[:, :0]
-            keys = mix(seed, chosen)  # A post keeps its negatives: a fixed list of triples.
-        pool = permute(jnp.arange(self.pool_size(index)), len(index.rows), mix(seed, _POOL, step))
+            keys = fold_in(seed, chosen)  # A post keeps its negatives: a fixed list of triples.
+        pool = permute(
+            jnp.arange(self.pool_size(index)), len(index.rows), fold_in(seed, _POOL, step)
+        )
         own = self._own_negatives(index, owners, keys)
-        noise = mix(seed, _NOISE, step)
-        return Draw(owners, history, positives, own, index.rows[pool], index.owners[pool], noise)
+        rng = fold_in(seed, _DROPOUT, step)
+        return BatchIndices(
+            owners, history, positives, own, index.rows[pool], index.owners[pool], rng
+        )
 
     def _sets(
         self, index: Index, owners: Int[Array, " batch"], keys: UInt32[Array, " batch"]
@@ -100,14 +104,14 @@ class Sampler:
         """Deals each owner's shuffled posts to the positives first, then to the set."""
         count, keys = index.counts[owners][:, None], keys[:, None]
         least = min(self.least_set_size or self.set_size, self.set_size)
-        size = least + below(mix(keys, _SET_SIZE), self.set_size - least + 1)
+        size = least + below(fold_in(keys, _SET_SIZE), self.set_size - least + 1)
         positives = jnp.clip(count - size, 1, self.positives)
         first, rest = jnp.arange(self.positives), jnp.arange(self.set_size)
         places = jnp.concatenate(
             [jnp.broadcast_to(first, (len(owners), len(first))), positives + rest], 1
         )
         real = jnp.concatenate([first < positives, rest < size], axis=1) & (places < count)
-        drawn = permute(jnp.where(real, places, 0), count, mix(keys, _SET))
+        drawn = permute(jnp.where(real, places, 0), count, fold_in(keys, _SET))
         rows = jnp.where(real, index.rows[index.starts[owners][:, None] + drawn], -1)
         return rows[:, self.positives :], rows[:, : self.positives]
 
@@ -120,10 +124,10 @@ class Sampler:
         start, count = index.starts[owners][:, None], index.counts[owners][:, None]
         others = len(index.rows) - count
         places = jnp.arange(min(self.negatives, len(index.rows)))
-        drawn = permute(jnp.where(places < others, places, 0), others, mix(keys[:, None], _OWN))
+        drawn = permute(jnp.where(places < others, places, 0), others, fold_in(keys[:, None], _OWN))
         return jnp.where(places < others, index.rows[drawn + count * (drawn >= start)], -1)
 
-    def log_popularity(self, index: Index, owners: Int[Array, " posts"]) -> Float[Array, " posts"]:
+    def log_q(self, index: Index, owners: Int[Array, " posts"]) -> Float[Array, " posts"]:
         """logQ: how much likelier these owners' posts are as negatives than in a uniform draw."""
         if self.source not in ("in_batch", "mixed") or not self.set_size:
             return jnp.zeros(owners.shape)

@@ -3,7 +3,7 @@
 import functools
 import platform
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 import jax
@@ -16,8 +16,9 @@ from fashion_its.features.arrays import Ragged
 from fashion_its.ranking.scorer import Scorer, Sets
 from fashion_its.ranking.top_k import top_k
 from fashion_its.runtime.mesh import device_mesh
-from fashion_its.runtime.precision import compute_dtype, dot
-from fashion_its.studies import costs
+from fashion_its.runtime.precision import compute_dtype
+from fashion_its.training import costs
+from fashion_its.training.costs import best_seconds, matrix_rate
 from fashion_its.training.job import Job
 from fashion_its.training.runner import Runner
 from fashion_its.workdir import recipe
@@ -26,40 +27,20 @@ _NEGATIVES = (50, 1000, 16_384)
 _OWNERS, _CATALOGUE_VALUES, _TOP = 128, 1 << 25, 25
 
 
-def best_seconds(work: Callable[[], Any], repeats: int = 3) -> float:
-    """The fastest of a few runs, after one to warm up."""
-    times = []
-    for _ in range(repeats + 1):
-        started = time.perf_counter()
-        jax.block_until_ready(work())
-        times.append(time.perf_counter() - started)
-    return min(times[1:])
-
-
-def matrix_rate(dtype: Any) -> float:
-    """FLOP/s of one large product on one device."""
-    size = 2048 if jax.default_backend() == "cpu" else 8192
-    a, b = jax.random.normal(jax.random.key(0), (2, size, size), dtype)
-    product = jax.jit(functools.partial(dot, "ij,jk->ik", dtype=dtype))
-    return 2 * size**3 / best_seconds(lambda: product(a, b), repeats=10)
-
-
 def run_bench(preset: str, overrides: Mapping[str, Any]) -> dict[str, Any]:
     jax.config.update("jax_enable_compilation_cache", False)  # Compile times are to be real.
     config = recipe.config_for(PAPER_SHAPE, preset, overrides)
     features = recipe.load_features(PAPER_SHAPE, config)
     dtype = compute_dtype(config.precision)
-    rates = {name: matrix_rate(name) for name in ("float32", "bfloat16")}
-    # CPU devices share their cores, so one of them already reaches the machine's rate.
-    units = jax.process_count() if jax.default_backend() == "cpu" else jax.device_count()
+    rates = {name: matrix_rate(name, 10) for name in ("float32", "bfloat16")}
     fixed = "train.negatives" in overrides or config.train.negative_source == "per_owner"
     paths = []
     for negatives in [config.train.negatives] if fixed else _NEGATIVES:
         job = Job(override(config, {"train.negatives": negatives}), features)
-        paths.append(_training(job, rates[dtype.name] * units))
+        paths.append(_training(job, costs.ceiling(dtype.name, 10)))
         if job.objective.candidates == "owners":
             break
-    paths.append(_recommending(job, rates["float32"] * units))
+    paths.append(_recommending(job, costs.ceiling("float32", 10)))
     machine = {
         "device": f"{jax.device_count()} x {jax.devices()[0].device_kind} ({platform.machine()})",
         "jax": jax.__version__,
@@ -82,16 +63,14 @@ def _training(job: Job, ceiling: float) -> dict[str, Any]:
             runner.advance(goal - runner.step)
 
     seconds = best_seconds(advance) / steps
-    traced = costs.trace_step(job, mesh)
-    flops = costs.count(traced, mesh.size)["flops"] * mesh.size
     return {
         "path": f"train, batch {job.sampler.batch_size}, {job.sampler.negatives:,} negatives",
         "milliseconds": seconds * 1e3,
         "per_second": job.sampler.posts_a_step(job.index) / seconds,
         "of": "posts",
-        "share_of_ceiling": flops / seconds / ceiling,
+        "share_of_ceiling": runner.flops / seconds / ceiling,
         "compile_seconds": first - seconds,
-        "peak_memory_gb": costs.peak_bytes(traced.lower().compile()) / 1e9,
+        "peak_memory_gb": costs.peak_bytes(runner.traced.lower().compile()) / 1e9,
     }
 
 

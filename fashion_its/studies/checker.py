@@ -53,7 +53,15 @@ def check_metric(metric: Metric, width: int = _WIDTH) -> list[str]:
         return same(score(params, padded, np.arange(len(padded)) < _SET_SIZE, queries))
 
     def gradients() -> bool:
-        slopes = jax.jit(jax.grad(lambda p, f, m, q: score(p, f, m, q).sum(), (0, 1, 3)))
+        training = Method(Encoder(), metric).for_training()
+
+        def total(params: Any, posts: Any, mask: Any, queries: Any) -> Any:
+            variables, rng = {"params": {"metric": params}}, jnp.zeros(1, jnp.uint32)
+            history = History(posts[None], mask[None], jnp.zeros(1, jnp.int32), rng)
+            profiles = training.profiles(variables, history)
+            return training.scores(variables, profiles, queries, rng=rng).sum()
+
+        slopes = jax.jit(jax.grad(total, (0, 1, 3)))
         one, copies = np.arange(_SET_SIZE) < 1, posts[np.zeros(_SET_SIZE, int)]
         among_queries = np.vstack([posts, queries])
         cases = [(posts, real), (posts, one), (copies, real)]
@@ -83,7 +91,7 @@ def check_metric(metric: Metric, width: int = _WIDTH) -> list[str]:
         "order: the set's order changes nothing": lambda: same(
             score(params, posts[::-1], real, queries)
         ),
-        "gradients: finite for one post, equal posts and a query in the set": gradients,
+        "gradients: finite in training for one post, equal posts and a query in the set": gradients,
         "tiling: a score does not depend on the other queries": lambda: same(
             np.hstack([score(params, posts, real, tile).ravel() for tile in np.split(queries, [7])])
         ),

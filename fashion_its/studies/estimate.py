@@ -10,7 +10,7 @@ from fashion_its.datasets import synthetic
 from fashion_its.errors import InputError
 from fashion_its.features.arrays import PostFeatures
 from fashion_its.runtime.mesh import simulated_mesh
-from fashion_its.studies import costs
+from fashion_its.training import costs
 from fashion_its.training.job import Job
 from fashion_its.workdir import recipe
 

@@ -1,8 +1,10 @@
-"""What a program multiplies and exchanges on each device, counted from its trace."""
+"""What a program multiplies and exchanges on each device, and how fast the machine multiplies."""
 
 import collections
+import functools
 import math
-from collections.abc import Iterator
+import time
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import jax
@@ -10,7 +12,8 @@ import numpy as np
 from jax.extend import core
 from jax.sharding import Mesh, NamedSharding
 
-from fashion_its.runtime.mesh import SPLIT, WHOLE
+from fashion_its.runtime.mesh import REPLICATED, SHARDED
+from fashion_its.runtime.precision import dot, on_cpu
 from fashion_its.store.shards import Store, WordLists
 from fashion_its.training.job import Job
 from fashion_its.training.step import run_steps
@@ -19,20 +22,45 @@ from fashion_its.training.step import run_steps
 _PASSES = {"psum": 2, "pmax": 2, "all_gather": 1, "reduce_scatter": 1, "all_to_all": 1}
 
 
+def best_seconds(work: Callable[[], Any], repeats: int = 3) -> float:
+    """The fastest of a few runs, after one to warm up."""
+    times = []
+    for _ in range(repeats + 1):
+        started = time.perf_counter()
+        jax.block_until_ready(work())
+        times.append(time.perf_counter() - started)
+    return min(times[1:])
+
+
+@functools.cache
+def matrix_rate(dtype: Any, repeats: int = 10) -> float:
+    """FLOP/s of one large product on one device."""
+    size = 2048 if on_cpu() else 8192
+    values = np.random.default_rng(0).random((size, size), np.float32) - 0.5
+    matrix = jax.device_put(values.astype(jax.numpy.dtype(dtype)), jax.local_devices()[0])
+    product = jax.jit(functools.partial(dot, "ij,jk->ik", dtype=dtype))
+    return 2 * size**3 / best_seconds(lambda: product(matrix, matrix), repeats)
+
+
+def ceiling(dtype: Any, repeats: int = 2) -> float:
+    """FLOP/s of all devices. CPU devices share their cores, so one reaches its host's rate."""
+    return matrix_rate(dtype, repeats) * (jax.process_count() if on_cpu() else jax.device_count())
+
+
 def trace_step(job: Job, mesh: Mesh) -> Any:
     """The real training step for `mesh`, traced on shapes alone."""
     placement = job.placement(mesh.size)
 
-    def array(shape: tuple[int, ...], dtype: Any, layout: Any = WHOLE) -> Any:
-        return jax.ShapeDtypeStruct(shape, dtype, sharding=NamedSharding(mesh, layout))
+    def array(shape: tuple[int, ...], dtype: Any, specs: Any = REPLICATED) -> Any:
+        return jax.ShapeDtypeStruct(shape, dtype, sharding=NamedSharding(mesh, specs))
 
     rows, features = placement.rows_per_device * mesh.size, job.inputs
     store = Store(
-        {name: array((rows, x.shape[1]), np.uint16, SPLIT) for name, x in features.dense.items()},
+        {name: array((rows, x.shape[1]), np.uint16, SHARDED) for name, x in features.dense.items()},
         {
             field: WordLists(
-                array((rows + mesh.size,), np.int32, SPLIT),
-                array(((len(lists.ids) // mesh.size + 1) * mesh.size,), np.int32, SPLIT),
+                array((rows + mesh.size,), np.int32, SHARDED),
+                array(((len(lists.ids) // mesh.size + 1) * mesh.size,), np.int32, SHARDED),
             )
             for field, lists in features.words.items()
         },

@@ -11,14 +11,15 @@ from jax.sharding import Mesh
 from fashion_its.configs import Config
 from fashion_its.errors import InputError
 from fashion_its.features.arrays import PostFeatures
-from fashion_its.models.base import Statistics
+from fashion_its.features.transforms import fit_standardiser
+from fashion_its.models.base import Batch, Statistics
 from fashion_its.models.method import Method, Variables
 from fashion_its.ranking import protocols
 from fashion_its.ranking.scorer import Scorer
 from fashion_its.runtime.shapes import ceil_div
 from fashion_its.store import splits
 from fashion_its.store.sampler import Sampler, build_index
-from fashion_its.store.shards import Batch, host_batch
+from fashion_its.store.shards import host_batch
 from fashion_its.training.loss import Loss
 from fashion_its.training.placement import Placement, fit_placement
 from fashion_its.training.step import Optimizer, State
@@ -44,13 +45,15 @@ class Job:
         config = recipe.with_precision(config, self.modalities)
         features, bare = self.modalities.select(features), recipe.build_method(config)
         encoder = bare.encoder
-        self.fitted = encoder.fit_inputs(features, rows)
-        self.inputs = self.training_inputs = encoder.inputs(features, self.fitted)
-        self.stats = encoder.fit(self.inputs, rows)
-        if encoder.cross_fitted and bare.metric.uses_history and (halves := splits.halves(trained)):
-            apart = encoder.fit_inputs(features, halves[0]["at"].to_numpy())
+        host = recipe.transform_of(encoder)
+        self.fitted = host.fit(features, rows)
+        self.inputs = self.training_inputs = host.transform(features, self.fitted)
+        standardise = getattr(encoder, "standardise", False)
+        self.stats = fit_standardiser(self.inputs, rows) if standardise else {}
+        if host.cross_fitted and bare.metric.uses_history and (halves := splits.halves(trained)):
+            apart = host.fit(features, halves[0]["at"].to_numpy())
             if apart.keys() == self.fitted.keys():  # Else a modality is too rare to be in both.
-                trained, self.training_inputs = halves[1], encoder.inputs(features, apart)
+                trained, self.training_inputs = halves[1], host.transform(features, apart)
         self.index, self.owners = build_index(trained)
         self.width = recipe.encoded_width(encoder, self._example(), self.stats)
         self.method = recipe.build_method(config, len(self.owners), self.width, self.fitted)

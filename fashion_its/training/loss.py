@@ -1,4 +1,4 @@
-"""The loss of one draw, as one device computes its part of it.
+"""The loss of one batch, as one device computes its part of it.
 
 Each device encodes the posts that it holds. Encoded sets travel to the device that profiles them,
 and profiles travel to all. Negatives stay put, so what is exchanged does not grow with them.
@@ -10,41 +10,62 @@ from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Bool, Float, Int
+from jaxtyping import Array, Bool, Float, Int, UInt32
 
 from fashion_its.models.base import History, Profile
 from fashion_its.models.layers import NARROW
 from fashion_its.models.method import Method, Variables, with_centre
 from fashion_its.models.objectives import Objective
 from fashion_its.runtime.mesh import AXIS
-from fashion_its.runtime.rng import mix
+from fashion_its.runtime.rng import fold_in
 from fashion_its.runtime.shapes import ceil_div
-from fashion_its.store.sampler import Draw, Index, Sampler
-from fashion_its.store.shards import Counts, Store, Stored, gather
-from fashion_its.training.placement import Placement, Share
+from fashion_its.store.sampler import BatchIndices, Index, Sampler
+from fashion_its.store.shards import Store, Stored, WordCapacity, gather
+from fashion_its.training.placement import Capacity, Placement
 
-Fetched = dict[str, Stored]  # the rows of the anchors and the pool
-_ANCHOR, _POOL, _PROFILE, _OTHER_SIDE = range(4)
+Fetched = dict[str, Stored]  # the dense rows of the anchors and the pool, if the host holds them
+Words = tuple[WordCapacity, ...]
+_ANCHOR, _POOL, _PROFILE, _OTHER_SIDE = range(4)  # keep the random streams apart
 _TILES_KEPT = 8
 
 
-class Report(NamedTuple):
+class Aux(NamedTuple):
     negatives: Float[Array, ""]  # that counted for a positive, on average
     centre: Float[Array, " width"]
-    needed: Counts
+    needed: Capacity
 
 
-class Tally(NamedTuple):
-    totals: Float[Array, "sets positives"]  # the objective's running values
-    counts: Float[Array, " sets"]  # of negatives
+class Posts(NamedTuple):
+    """Posts of this device's shard, to be encoded."""
+
+    rows: Int[Array, " posts"]
+    rng: UInt32[Array, " posts"]
+    fetched: Fetched
 
 
-class Contest(NamedTuple):
+class Sets(NamedTuple):
+    """The rows of the batch that this device profiles, with their posts encoded."""
+
+    history: History
+    positives: Float[Array, "sets positives width"]
+    is_positive: Bool[Array, "sets positives"]
+    own_negatives: Float[Array, "sets own width"]
+    is_negative: Bool[Array, "sets own"]
+    is_real: Bool[Array, " sets"]
+
+
+class Profiled(NamedTuple):
     """Sets that are ready to meet negatives."""
 
     profiles: Profile
     owners: Int[Array, " sets"]
+    rng: UInt32[Array, " sets"]
     positives: Float[Array, "sets positives"]  # scores
+
+
+class Accumulator(NamedTuple):
+    totals: Float[Array, "sets positives"]  # the objective's running values
+    counts: Float[Array, " sets"]  # of negatives
 
 
 @dataclasses.dataclass(frozen=True)
@@ -55,186 +76,197 @@ class Loss:
     placement: Placement
 
     def __call__(
-        self, variables: Variables, store: Store, index: Index, draw: Draw, fetched: Fetched
-    ) -> tuple[Float[Array, ""], Report]:
-        """This device's term of the loss; the terms of all devices add up to it."""
-        share, needed = self.placement.share(draw, jax.lax.axis_index(AXIS))
-        anchors, streamed = len(share.anchor_rows), self.placement.tiles > 0
-        rows = jnp.concatenate([share.anchor_rows, share.pool_rows])
-        places = [mix(_ANCHOR, share.anchor_places), mix(_POOL, share.pool_places)]
-        posts = (rows, mix(draw.noise, jnp.concatenate(places)), fetched)
-        at_once = jax.tree.map(lambda x: x[:anchors], posts) if streamed else posts
-        encoded, words_needed = self._encode(variables, store, "main/", *at_once)
-
-        sets, real = self._my_sets(encoded[:anchors], share, draw)
-        numbers, live = self._my_rows(len(draw.owners))
-        owners, noise = draw.owners[numbers], mix(draw.noise, _PROFILE, numbers)
-        cuts = [draw.history.shape[1], draw.history.shape[1] + draw.positives.shape[1]]
-        history, positives, own_negatives = jnp.split(sets, cuts, axis=1)
-        in_history, is_positive, is_negative = jnp.split(real, cuts, axis=1)
-        is_positive &= live[:, None]
-        weights = is_positive / (draw.positives >= 0).sum()
-        centre = jax.lax.stop_gradient((positives * weights[..., None]).sum(axis=(0, 1)))
-        variables = with_centre(variables, centre := jax.lax.psum(centre, AXIS))
-
-        histories = History(history, in_history, owners, noise)
-        profiles = self.method.profiles(variables, histories)
-        scores = self.method.each("exact_score", variables, profiles, positives)
-        mine = Contest(profiles, owners, scores)
-        if self.objective.candidates == "owners":
-            tally = self._against_owners(variables, index, mine, positives, live, draw)
-        elif self.sampler.source == "per_owner":
-            if not self.method.metric.uses_history:  # PCD drops other associations on this side.
-                profiles = self.method.profiles(
-                    variables, histories._replace(noise=mix(noise, _OTHER_SIDE))
-                )
-            rivals = self.method.each("score", variables, profiles, own_negatives)
-            tally = self._add(self._empty(scores), scores, rivals, is_negative)
-        else:
-            everyone = jax.lax.all_gather(mine, AXIS, tiled=True)
-            meet = functools.partial(self._against_posts, variables, index, everyone)
-            tally = self._empty(everyone.positives)
-            if self.sampler.source in ("in_batch", "mixed"):
-                authors = jnp.where(is_positive, owners[:, None], -1).ravel()
-                tally = meet(tally, positives.reshape(len(authors), -1), authors)
-            if len(draw.pool):
-                authors = draw.pool_owners.at[share.pool_places].get(mode="fill", fill_value=-1)
-                if streamed:
-                    pool = (authors, *jax.tree.map(lambda x: x[anchors:], posts))
-                    tally, tile_needed = self._stream(variables, store, meet, tally, pool)
-                    needed |= tile_needed
-                else:
-                    tally = meet(tally, encoded[anchors:], authors)
-            tally = self._merged(tally)
-
-        counts = jnp.broadcast_to(tally.counts[:, None], scores.shape)
-        losses = jax.vmap(jax.vmap(self.objective.finish))(tally.totals, scores, counts)
-        penalty = (self.method.each("penalty", variables, histories) * live).sum()
-        report = Report((counts * weights).sum(), centre, needed | words_needed)
-        return (losses * weights).sum() + penalty, report
-
-    def _encode(
         self,
         variables: Variables,
         store: Store,
-        group: str,
-        rows: Int[Array, " posts"],
-        noise: Array,
-        fetched: Fetched,
-    ) -> tuple[Float[Array, "posts width"], Counts]:
-        batch, needed = gather(store, rows, self.placement.room(group), fetched)
-        encoded = self.method.encode(variables, batch, noise)
-        encoded = encoded.astype(jnp.promote_types(encoded.dtype, jnp.float32))
-        return encoded, {group + name: count for name, count in needed.items()}
-
-    def _my_rows(self, batch_size: int) -> tuple[Int[Array, " sets"], Bool[Array, " sets"]]:
-        """The rows of the batch that this device profiles. Padding repeats a real one."""
-        size = ceil_div(batch_size, self.placement.devices)
-        numbers = jax.lax.axis_index(AXIS) * size + jnp.arange(size)
-        return jnp.minimum(numbers, batch_size - 1), numbers < batch_size
-
-    def _my_sets(
-        self, encoded: Float[Array, "anchors width"], share: Share, draw: Draw
-    ) -> tuple[Float[Array, "sets slots width"], Bool[Array, "sets slots"]]:
-        """Brings each encoded anchor to its row's device."""
-        (batch, slots), devices = draw.anchors.shape, self.placement.devices
-        if devices == 1 and len(encoded) == batch * slots:
-            sets = encoded.reshape(batch, slots, -1)
-        else:
-            sets = jnp.zeros((batch * slots, encoded.shape[1]), encoded.dtype)
-            sets = sets.at[share.anchor_places].set(encoded, mode="drop").reshape(batch, slots, -1)
-        if batch % devices:
-            sets = jnp.pad(sets, ((0, -batch % devices), (0, 0), (0, 0)), mode="edge")
-        sets = jax.lax.psum_scatter(sets, AXIS, tiled=True) if devices > 1 else sets
-        real = draw.anchors[self._my_rows(batch)[0]] >= 0
-        # Padding looks like a post, so that no metric meets a zero vector.
-        return jnp.where(real[..., None], sets, jax.lax.stop_gradient(sets[:, :1])), real
-
-    def _empty(self, positives: Float[Array, "sets positives"]) -> Tally:
-        totals = jnp.full(positives.shape, self.objective.init(), positives.dtype)
-        return Tally(totals, jnp.zeros(len(positives), positives.dtype))
-
-    def _add(
-        self,
-        tally: Tally,
-        positives: Float[Array, "sets positives"],
-        negatives: Float[Array, "sets negatives"],
-        mask: Bool[Array, "sets negatives"],
-    ) -> Tally:
-        accumulate = jax.vmap(jax.vmap(self.objective.accumulate, (0, 0, None, None)))
-        return Tally(
-            accumulate(tally.totals, positives, negatives, mask), tally.counts + mask.sum(1)
-        )
-
-    def _against_posts(
-        self,
-        variables: Variables,
         index: Index,
-        contest: Contest,
-        tally: Tally,
-        posts: Float[Array, "posts width"],
-        authors: Int[Array, " posts"],
-    ) -> Tally:
-        """No post counts against its own owner; an author of -1 marks padding."""
-        scores = self.method.scores(variables, contest.profiles, posts)
-        if self.objective.corrects_popularity:
-            scores -= self.sampler.log_popularity(index, authors)
-        mask = (authors >= 0) & (authors != contest.owners[:, None])
-        return self._add(tally, contest.positives, scores, mask)
+        batch: BatchIndices,
+        fetched: Fetched,
+    ) -> tuple[Float[Array, ""], Aux]:
+        """This device's term of the loss; the terms of all devices add up to it."""
+        # Encode. A pool that is larger than a tile waits, and is streamed below.
+        anchors, pool = self.placement.local(batch, jax.lax.axis_index(AXIS))
+        places = jnp.concatenate([fold_in(_ANCHOR, anchors.places), fold_in(_POOL, pool.places)])
+        posts = Posts(
+            jnp.concatenate([anchors.rows, pool.rows]), fold_in(batch.rng, places), fetched
+        )
+        count, capacity = len(anchors.rows), self.placement.capacity
+        at_once = jax.tree.map(lambda x: x[:count], posts) if self.placement.tiles else posts
+        encoded, words = self._encode(variables, store, at_once, capacity.words)
+        tile_words = jax.tree.map(jnp.zeros_like, words)
+
+        # Profile, around the mean positive, where expanded distances lose the fewest digits.
+        sets = self._sets(encoded[:count], anchors.places, batch)
+        weights = sets.is_positive / (batch.positives >= 0).sum()
+        centre = jax.lax.stop_gradient((sets.positives * weights[..., None]).sum(axis=(0, 1)))
+        variables = with_centre(variables, centre := jax.lax.psum(centre, AXIS))
+        mine = self._profile(variables, sets)
+
+        # Meet the negatives.
+        if self.objective.candidates == "owners":
+            total = self._other_owners(variables, mine, sets, len(index.counts), batch.rng)
+        elif self.sampler.source == "per_owner":
+            total = self._own_negatives(variables, mine, sets)
+        else:
+            everyone = jax.lax.all_gather(mine, AXIS, tiled=True)
+            meet = functools.partial(self._meet, variables, index, everyone)
+            total = self._empty(everyone.positives)
+            if self.sampler.source in ("in_batch", "mixed"):
+                total = self._in_batch(meet, total, sets)
+            if len(batch.pool):
+                authors = batch.pool_owners.at[pool.places].get(mode="fill", fill_value=-1)
+                if self.placement.tiles:
+                    waiting = jax.tree.map(lambda x: x[count:], posts)
+                    total, tile_words = self._stream(
+                        variables, store, meet, total, waiting, authors
+                    )
+                else:
+                    total = meet(total, encoded[count:], authors)
+            total = self._merge(total)
+
+        # Reduce.
+        counts = jnp.broadcast_to(total.counts[:, None], weights.shape)
+        losses = jax.vmap(jax.vmap(self.objective.finish))(total.totals, mine.positives, counts)
+        penalties = self.method.each("penalty", variables, sets.history, rng=mine.rng)
+        needed = Capacity(anchors.needed, pool.needed, words, tile_words)
+        aux = Aux((counts * weights).sum(), centre, needed)
+        return (losses * weights).sum() + (penalties * sets.is_real).sum(), aux
+
+    def _encode(
+        self, variables: Variables, store: Store, posts: Posts, capacity: Words
+    ) -> tuple[Float[Array, "posts width"], Words]:
+        inputs, needed = gather(store, posts.rows, capacity, posts.fetched)
+        encoded = self.method.encode(variables, inputs, posts.rng)
+        return encoded.astype(jnp.promote_types(encoded.dtype, jnp.float32)), needed
+
+    def _sets(
+        self,
+        encoded: Float[Array, "anchors width"],
+        places: Int[Array, " anchors"],
+        batch: BatchIndices,
+    ) -> Sets:
+        """Brings each encoded anchor to the device that profiles its row of the batch."""
+        (size, slots), devices = batch.anchors.shape, self.placement.devices
+        if devices > 1 or len(encoded) != size * slots:
+            blank = jnp.zeros((size * slots, encoded.shape[1]), encoded.dtype)
+            encoded = blank.at[places].set(encoded, mode="drop")
+        posts = encoded.reshape(size, slots, -1)
+        if devices > 1:  # Rows that pad the batch repeat its last.
+            posts = jnp.pad(posts, ((0, -size % devices), (0, 0), (0, 0)), mode="edge")
+            posts = jax.lax.psum_scatter(posts, AXIS, tiled=True)
+        rows = jax.lax.axis_index(AXIS) * len(posts) + jnp.arange(ceil_div(size, devices))
+        is_real, rows = rows < size, jnp.minimum(rows, size - 1)
+        mask = batch.anchors[rows] >= 0
+        # Padding looks like a post, so that no metric meets a zero vector.
+        posts = jnp.where(mask[..., None], posts, jax.lax.stop_gradient(posts[:, :1]))
+
+        cuts = [batch.history.shape[1], batch.history.shape[1] + batch.positives.shape[1]]
+        history, positives, negatives = jnp.split(posts, cuts, axis=1)
+        in_history, is_positive, is_negative = jnp.split(mask, cuts, axis=1)
+        rng = fold_in(batch.rng, _PROFILE, rows)
+        histories = History(history, in_history, batch.owners[rows], rng)
+        is_positive &= is_real[:, None]
+        return Sets(histories, positives, is_positive, negatives, is_negative, is_real)
+
+    def _profile(self, variables: Variables, sets: Sets) -> Profiled:
+        profiles, (_, _, owners, rng) = self.method.profiles(variables, sets.history), sets.history
+        assert rng is not None
+        scores = self.method.each("exact_score", variables, profiles, sets.positives, rng=rng)
+        return Profiled(profiles, owners, rng, scores)
+
+    def _own_negatives(self, variables: Variables, mine: Profiled, sets: Sets) -> Accumulator:
+        profiles = mine.profiles
+        if not self.method.metric.uses_history:  # PCD drops other associations on this side.
+            other_side = sets.history._replace(rng=fold_in(mine.rng, _OTHER_SIDE))
+            profiles = self.method.profiles(variables, other_side)
+        scores = self.method.each("score", variables, profiles, sets.own_negatives, rng=mine.rng)
+        return self._add(self._empty(mine.positives), mine.positives, scores, sets.is_negative)
+
+    def _other_owners(
+        self, variables: Variables, mine: Profiled, sets: Sets, known: int, rng: Array
+    ) -> Accumulator:
+        """Each positive's owner against the batch's other owners, or against every known brand."""
+        width = sets.positives.shape[2]
+        if self.method.metric.uses_history:
+            gathered = (mine.profiles, jnp.where(sets.is_real, mine.owners, -1), mine.rng)
+            profiles, owners, rng = jax.lax.all_gather(gathered, AXIS, tiled=True)
+        else:
+            owners, nothing = jnp.arange(known), jnp.zeros((known, 0, width))
+            rng = fold_in(rng, _OTHER_SIDE, owners)
+            profiles = self.method.profiles(
+                variables, History(nothing, nothing[..., 0] > 0, owners, rng)
+            )
+        scores = self.method.scores(variables, profiles, sets.positives.reshape(-1, width), rng=rng)
+        mask = (owners >= 0) & (owners != mine.owners[:, None])
+        scores = scores.T.reshape(*mine.positives.shape, -1)
+        return self._add(self._empty(mine.positives), mine.positives, scores, mask)
+
+    def _in_batch(self, meet: functools.partial, total: Accumulator, sets: Sets) -> Accumulator:
+        authors = jnp.where(sets.is_positive, sets.history.owner[:, None], -1).ravel()
+        return meet(total, sets.positives.reshape(len(authors), -1), authors)
 
     def _stream(
-        self, variables: Variables, store: Store, meet: functools.partial, tally: Tally, pool: tuple
-    ) -> tuple[Tally, Counts]:
+        self,
+        variables: Variables,
+        store: Store,
+        meet: functools.partial,
+        total: Accumulator,
+        pool: Posts,
+        authors: Int[Array, " pool"],
+    ) -> tuple[Accumulator, Words]:
         """Folds over the pool's tiles. The backward pass encodes each again, to keep none.
 
         A few tiles do keep their narrow activations, which spares most of that work.
         """
-        kept = [NARROW] if self.placement.tiles <= _TILES_KEPT else []
-        policy = jax.checkpoint_policies.save_only_these_names(*kept)
+        count, capacity = self.placement.tiles, self.placement.capacity.tile_words
+        policy = jax.checkpoint_policies.save_only_these_names(*[NARROW] * (count <= _TILES_KEPT))
 
         @functools.partial(jax.checkpoint, prevent_cse=False, policy=policy)
-        def one_tile(tally: Tally, tile: tuple) -> tuple[Tally, Counts]:
-            authors, *posts = tile
-            encoded, needed = self._encode(variables, store, "tile/", *posts)
-            return meet(tally, encoded, authors), needed
+        def one_tile(total: Accumulator, tile: tuple[Posts, Array]) -> tuple[Accumulator, Words]:
+            encoded, needed = self._encode(variables, store, tile[0], capacity)
+            return meet(total, encoded, tile[1]), needed
 
-        tiles = jax.tree.map(lambda x: x.reshape(self.placement.tiles, -1, *x.shape[1:]), pool)
-        tally, needed = jax.lax.scan(one_tile, tally, tiles)
-        return tally, jax.tree.map(jnp.max, needed)
+        tiles = jax.tree.map(lambda x: x.reshape(count, -1, *x.shape[1:]), (pool, authors))
+        total, needed = jax.lax.scan(one_tile, total, tiles)
+        return total, jax.tree.map(jnp.max, needed)
 
-    def _merged(self, tally: Tally) -> Tally:
-        """From all sets against this device's negatives to this device's sets against all."""
-        if self.placement.devices == 1:
-            return tally
-        parts = tally.totals.reshape(self.placement.devices, -1, tally.totals.shape[1])
-        parts = jax.lax.all_to_all(parts, AXIS, 0, 0)
-        totals = jax.vmap(jax.vmap(self.objective.merge, 1), 1)(parts)
-        return Tally(totals, jax.lax.psum_scatter(tally.counts, AXIS, tiled=True))
-
-    def _against_owners(
+    def _meet(
         self,
         variables: Variables,
         index: Index,
-        mine: Contest,
-        positives: Float[Array, "sets positives width"],
-        live: Bool[Array, " sets"],
-        draw: Draw,
-    ) -> Tally:
-        """Each positive's owner against the batch's other owners, or against every known brand."""
-        if self.method.metric.uses_history:
-            gathered = (mine.profiles, jnp.where(live, mine.owners, -1))
-            profiles, owners = jax.lax.all_gather(gathered, AXIS, tiled=True)
-        else:
-            owners = jnp.arange(len(index.counts))
-            nothing = jnp.zeros((len(owners), 0, positives.shape[2]))
-            noise = mix(draw.noise, _OTHER_SIDE, owners)
-            profiles = self.method.profiles(
-                variables, History(nothing, nothing[..., 0] > 0, owners, noise)
-            )
-        scores = self.method.scores(variables, profiles, positives.reshape(-1, positives.shape[2]))
-        mask = (owners >= 0) & (owners != mine.owners[:, None])
-        accumulate = jax.vmap(jax.vmap(self.objective.accumulate, (0, 0, 0, None)))
-        tally, rivals = self._empty(mine.positives), scores.T.reshape(*mine.positives.shape, -1)
-        return Tally(
-            accumulate(tally.totals, mine.positives, rivals, mask), tally.counts + mask.sum(1)
-        )
+        sets: Profiled,
+        total: Accumulator,
+        posts: Float[Array, "posts width"],
+        authors: Int[Array, " posts"],
+    ) -> Accumulator:
+        """All sets against some posts, but none against its own. An author of -1 is padding."""
+        scores = self.method.scores(variables, sets.profiles, posts, rng=sets.rng)
+        if self.objective.logq_correction:
+            scores -= self.sampler.log_q(index, authors)
+        mask = (authors >= 0) & (authors != sets.owners[:, None])
+        return self._add(total, sets.positives, scores, mask)
+
+    def _empty(self, positives: Float[Array, "sets positives"]) -> Accumulator:
+        totals = jnp.full(positives.shape, self.objective.init(), positives.dtype)
+        return Accumulator(totals, jnp.zeros(len(positives), positives.dtype))
+
+    def _add(
+        self,
+        total: Accumulator,
+        positives: Float[Array, "sets positives"],
+        negatives: Float[Array, "sets *each_positive negatives"],
+        mask: Bool[Array, "sets negatives"],
+    ) -> Accumulator:
+        axes = (0, 0, 0 if negatives.ndim == 3 else None, None)
+        accumulate = jax.vmap(jax.vmap(self.objective.accumulate, axes))
+        totals = accumulate(total.totals, positives, negatives, mask)
+        return Accumulator(totals, total.counts + mask.sum(axis=1))
+
+    def _merge(self, total: Accumulator) -> Accumulator:
+        """From all sets against this device's negatives to this device's sets against all."""
+        if self.placement.devices == 1:
+            return total
+        parts = total.totals.reshape(self.placement.devices, -1, total.totals.shape[1])
+        parts = jax.lax.all_to_all(parts, AXIS, 0, 0)
+        totals = jax.vmap(jax.vmap(self.objective.merge, 1), 1)(parts)
+        return Accumulator(totals, jax.lax.psum_scatter(total.counts, AXIS, tiled=True))

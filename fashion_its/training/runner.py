@@ -1,8 +1,9 @@
-"""Advancing a run on the devices: feeding the step, and growing its rooms when it asks."""
+"""Advancing a run on the devices: feeding the step, and growing its capacity when it asks."""
 
 import functools
 import logging
 from concurrent.futures import Future, ThreadPoolExecutor
+from typing import Any
 
 import jax
 import numpy as np
@@ -11,10 +12,11 @@ from jax.sharding import Mesh
 from fashion_its.runtime import mesh as meshes
 from fashion_its.store.sampler import Index, Sampler
 from fashion_its.store.shards import as_stored, build_store
+from fashion_its.training import costs
 from fashion_its.training.job import Job
 from fashion_its.training.loss import Fetched
 from fashion_its.training.placement import Placement
-from fashion_its.training.step import MOST_STEPS_A_DISPATCH, Log, State, run_steps
+from fashion_its.training.step import Log, State, run_steps
 
 _log = logging.getLogger(__name__)
 _STORE_SHARE = 0.6  # of a device's memory
@@ -34,22 +36,33 @@ class Runner:
         self.index = meshes.replicate(mesh, job.index)
         self._feeder = _Feeder(job, mesh, placement) if self._on_host else None
 
+    @functools.cached_property
+    def traced(self) -> jax.stages.Traced:
+        """The step, as `advance` has traced it already."""
+        return run_steps.trace(*self._arguments(1))
+
+    @functools.cached_property
+    def flops(self) -> float:
+        """Of one step's matrix products, on all devices."""
+        return costs.count(self.traced, self.mesh.size)["flops"] * self.mesh.size
+
+    def _arguments(self, steps: int) -> tuple[Any, ...]:
+        fetched = self._feeder.take(self.placement, self._seed, self.step) if self._feeder else {}
+        plan = (self.job.loss(self.placement), self.job.optimizer, self.mesh)
+        return *plan, self.state, self.store, self.index, fetched, np.int32(steps)
+
     def advance(self, steps: int) -> Log:
         """Runs at least one step and at most `steps`. The log holds those that ran."""
+        steps = 1 if self._feeder else steps
         while True:
-            fetched: Fetched = {}
-            if self._feeder:
-                fetched, steps = self._feeder.take(self.placement, self._seed, self.step), 1
-            plan = (self.job.loss(self.placement), self.job.optimizer, self.mesh)
-            count = np.int32(min(steps, MOST_STEPS_A_DISPATCH))
-            self.state, log = run_steps(*plan, self.state, self.store, self.index, fetched, count)
-            done, losses, negatives, needed = jax.device_get(log)
-            self.step += int(done)
-            if done < count:
-                self.placement = self.placement.grown(needed)
-                _log.info("Step %d is unusually large; compiling for more room.", self.step + 1)
-            if done:
-                return Log(done, losses[:done], negatives[:done], needed)
+            self.state, log = run_steps(*self._arguments(steps))
+            log = jax.device_get(log)
+            self.step += int(log.steps)
+            if log.steps < steps and np.isfinite(log.sums.loss):
+                self.placement = self.placement.grown(log.needed)
+                _log.info("Step %d is unusually large; compiling for more capacity.", self.step + 1)
+            if log.steps:
+                return log
 
 
 class _Feeder:
@@ -88,7 +101,7 @@ class _Feeder:
 
             return {name: read(held) for name, held in self._parts[device].items()}
 
-        return meshes.split(self._mesh, part)
+        return meshes.shard(self._mesh, part)
 
 
 @functools.partial(jax.jit, static_argnums=(0, 1))
@@ -100,5 +113,6 @@ def _rows(
     step: jax.Array,
     devices: jax.Array,
 ) -> jax.Array:
-    shares, _ = jax.vmap(placement.share, (None, 0))(sampler.draw(index, seed, step), devices)
-    return jax.numpy.concatenate([shares.anchor_rows, shares.pool_rows], axis=1)
+    batch = sampler.sample(index, seed, step)
+    anchors, pool = jax.vmap(placement.local, (None, 0))(batch, devices)
+    return jax.numpy.concatenate([anchors.rows, pool.rows], axis=1)

@@ -1,4 +1,4 @@
-"""The one training step: draw, loss, gradient, update. Many run in a single dispatch."""
+"""The one training step: sample, loss, gradient, update. Many run in a single dispatch."""
 
 import dataclasses
 import functools
@@ -11,12 +11,11 @@ from jax.sharding import Mesh
 from jaxtyping import Array, Float, Int, UInt32
 
 from fashion_its.models.method import Variables, with_centre
-from fashion_its.runtime.mesh import AXIS, SPLIT, WHOLE, spread
-from fashion_its.store.sampler import Draw, Index
-from fashion_its.store.shards import STORE_LAYOUT, Counts, Store
-from fashion_its.training.loss import Fetched, Loss, Report
-
-MOST_STEPS_A_DISPATCH = 256
+from fashion_its.runtime.mesh import AXIS, REPLICATED, SHARDED, shard_map
+from fashion_its.store.sampler import BatchIndices, Index
+from fashion_its.store.shards import STORE_SPECS, Store
+from fashion_its.training.loss import Aux, Fetched, Loss
+from fashion_its.training.placement import Capacity
 
 
 class State(NamedTuple):
@@ -25,7 +24,7 @@ class State(NamedTuple):
     seed: UInt32[Array, ""]
     step: Int[Array, ""]
     variables: Variables
-    optimizer: optax.OptState
+    opt_state: optax.OptState
     average: Any  # of the parameters, or None
 
     @property
@@ -33,11 +32,18 @@ class State(NamedTuple):
         return self.variables if self.average is None else self.variables | {"params": self.average}
 
 
+class Metrics(NamedTuple):
+    """Of one step, or their sums over several."""
+
+    loss: Float[Array, ""]
+    negatives: Float[Array, ""]
+    gradient_norm: Float[Array, ""]
+
+
 class Log(NamedTuple):
     steps: Int[Array, ""]  # that were applied
-    losses: Float[Array, " most_steps"]
-    negatives: Float[Array, " most_steps"]
-    needed: Counts  # by the last step tried
+    sums: Metrics
+    needed: Capacity  # by the last step tried
 
 
 @dataclasses.dataclass(frozen=True)
@@ -53,9 +59,11 @@ class Optimizer:
 
     def rate(self, step: Any) -> Any:
         """Does not depend on the length of the run, so a finished run can be extended."""
-        warmth = jnp.minimum((step + 1) / max(self.warmup_steps, 1), 1)
-        decays = step // self.decay_steps if self.decay_steps else 0
-        return self.learning_rate * warmth * self.decay_factor**decays
+        rate = optax.exponential_decay(
+            self.learning_rate, self.decay_steps, self.decay_factor, staircase=True
+        )
+        warmup = max(self.warmup_steps, 1)
+        return rate(step) * optax.linear_schedule(0.0, 1.0, warmup)(step + 1)
 
     @property
     def transform(self) -> optax.GradientTransformation:
@@ -78,35 +86,43 @@ class Optimizer:
 
 
 def loss_and_gradient(
-    loss: Loss, variables: Variables, store: Store, index: Index, draw: Draw, fetched: Fetched
-) -> tuple[Float[Array, ""], Any, Report]:
+    loss: Loss,
+    variables: Variables,
+    store: Store,
+    index: Index,
+    batch: BatchIndices,
+    fetched: Fetched,
+) -> tuple[Float[Array, ""], Any, Aux]:
     """Runs on each device, and gives all of them the same totals."""
 
-    def of(params: Any) -> tuple[Array, Report]:
-        return loss(variables | {"params": params}, store, index, draw, fetched)
+    def of(params: Any) -> tuple[Array, Aux]:
+        return loss(variables | {"params": params}, store, index, batch, fetched)
 
-    (value, report), gradient = jax.value_and_grad(of, has_aux=True)(variables["params"])
+    (value, aux), gradient = jax.value_and_grad(of, has_aux=True)(variables["params"])
     if loss.placement.devices == 1:
-        return value, gradient, report
-    value, gradient, negatives = jax.lax.psum((value, gradient, report.negatives), AXIS)
-    return value, gradient, Report(negatives, report.centre, jax.lax.pmax(report.needed, AXIS))
+        return value, gradient, aux
+    value, gradient, negatives = jax.lax.psum((value, gradient, aux.negatives), AXIS)
+    return value, gradient, Aux(negatives, aux.centre, jax.lax.pmax(aux.needed, AXIS))
 
 
 def _step(
     loss: Loss, optimizer: Optimizer, state: State, store: Store, index: Index, fetched: Fetched
-) -> tuple[State, Float[Array, ""], Report]:
-    draw = loss.sampler.draw(index, state.seed, state.step)
-    value, gradient, report = loss_and_gradient(loss, state.variables, store, index, draw, fetched)
+) -> tuple[State, Metrics, Capacity]:
+    batch = loss.sampler.sample(index, state.seed, state.step)
+    value, gradient, aux = loss_and_gradient(loss, state.variables, store, index, batch, fetched)
     params = state.variables["params"]
-    updates, moments = optimizer.transform.update(gradient, state.optimizer, params)
+    updates, opt_state = optimizer.transform.update(gradient, state.opt_state, params)
     params, average = optax.apply_updates(params, updates), state.average
     if optimizer.average:  # The first steps' weights are forgotten faster.
         decay = jnp.minimum(optimizer.average, (1 + state.step) / (10 + state.step))
         average = optax.incremental_update(params, average, 1 - decay)
-    variables = with_centre(state.variables | {"params": params}, report.centre)
-    updated = State(state.seed, state.step + 1, variables, moments, average)
-    fits = loss.placement.fits(report.needed)
-    return jax.tree.map(functools.partial(jnp.where, fits), updated, state), value, report
+    variables = with_centre(state.variables | {"params": params}, aux.centre)
+    updated = State(state.seed, state.step + 1, variables, opt_state, average)
+    fits = loss.placement.fits(aux.needed)
+    metrics = Metrics(value, aux.negatives, optax.tree.norm(gradient))
+    unchanged = (state, jax.tree.map(jnp.zeros_like, metrics))
+    state, metrics = jax.tree.map(functools.partial(jnp.where, fits), (updated, metrics), unchanged)
+    return state, metrics, aux.needed
 
 
 @functools.partial(jax.jit, static_argnums=(0, 1, 2), donate_argnums=3)
@@ -120,7 +136,7 @@ def run_steps(
     fetched: Fetched,
     steps: Int[Array, ""],
 ) -> tuple[State, Log]:
-    """Runs up to `steps` steps. It stops early at one that needs more room than it has."""
+    """Runs up to `steps` steps. It stops early for more capacity, or if the loss is not finite."""
 
     def on_device(
         state: State, store: Store, index: Index, fetched: Fetched, steps: Array
@@ -128,17 +144,16 @@ def run_steps(
         first = state.step
 
         def goes_on(carry: tuple[State, Log]) -> Array:
-            return (carry[1].steps < steps) & loss.placement.fits(carry[1].needed)
+            done, sums, needed = carry[1]
+            return (done < steps) & jnp.isfinite(sums.loss) & loss.placement.fits(needed)
 
         def advance(carry: tuple[State, Log]) -> tuple[State, Log]:
-            state, value, report = _step(loss, optimizer, carry[0], store, index, fetched)
-            done, losses, negatives, _ = carry[1]
-            losses, negatives = losses.at[done].set(value), negatives.at[done].set(report.negatives)
-            return state, Log(state.step - first, losses, negatives, report.needed)
+            state, metrics, needed = _step(loss, optimizer, carry[0], store, index, fetched)
+            return state, Log(state.step - first, optax.tree.add(carry[1].sums, metrics), needed)
 
-        zero, blank = jnp.zeros((), jnp.int32), jnp.zeros(MOST_STEPS_A_DISPATCH)
-        log = Log(zero, blank, blank, dict.fromkeys(loss.placement.room(), zero))
+        nothing = jax.tree.map(lambda _: jnp.zeros((), jnp.int32), loss.placement.capacity)
+        log = Log(jnp.zeros((), jnp.int32), Metrics(*jnp.zeros(3)), nothing)
         return jax.lax.while_loop(goes_on, advance, (state, log))
 
-    layout = (WHOLE, STORE_LAYOUT, WHOLE, SPLIT, WHOLE)
-    return spread(on_device, mesh, layout, WHOLE)(state, store, index, fetched, steps)
+    specs = (REPLICATED, STORE_SPECS, REPLICATED, SHARDED, REPLICATED)
+    return shard_map(on_device, mesh, specs, REPLICATED)(state, store, index, fetched, steps)

@@ -108,15 +108,17 @@ class Workdir:
             has_image = posts["content"] != pl.Series(bare)
         return posts.with_columns(photo=pl.lit(None, pl.UInt64), has_image=has_image)
 
-    def begin(self, description: Description, posts: pl.DataFrame, fitted: Statistics) -> None:
-        """Records a run, with the timeline of its posts in the order of the data's rows."""
-        files.remove_partial_files(self.path)
+    def record(self, description: Description) -> None:
         saved = vars(description) | {
             "config": description.config.to_dict(),
             "modalities": dataclasses.asdict(description.modalities),
         }
-        # This goes first, as it is what marks the other files as ours.
         files.write_json(self.path / "run.json", {"format_version": FORMAT_VERSION} | saved)
+
+    def begin(self, description: Description, posts: pl.DataFrame, fitted: Statistics) -> None:
+        """Records a run, with the timeline of its posts in the order of the data's rows."""
+        files.remove_partial_files(self.path)
+        self.record(description)
         word_vectors.carry(description.modalities.settings.word_vectors, target=self.path)
         _write_arrays(self.path / FITTED, fitted)
         kept = posts.sort("at").select(*POST_COLUMNS, "part", "trained")

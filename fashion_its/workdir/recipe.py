@@ -12,8 +12,10 @@ from fashion_its.configs import Config, load_config, override
 from fashion_its.configs.base import MINILM
 from fashion_its.configs.loading import flatten
 from fashion_its.datasets import sources, synthetic
+from fashion_its.errors import InputError
 from fashion_its.features import extract, identity, word_vectors
 from fashion_its.features.arrays import GIVEN, FeatureSettings, PostFeatures, Rows
+from fashion_its.features.transforms import TRANSFORMS, Transform
 from fashion_its.models.base import Encoder, Statistics
 from fashion_its.models.method import Method
 from fashion_its.models.objectives import Objective
@@ -85,7 +87,7 @@ def load_features(source: sources.Source, config: Config, version: int = 2) -> P
 
 def split_posts(features: PostFeatures, config: Config) -> pl.DataFrame:
     has_text = config.model.titles or config.model.hashtags
-    reads_text = has_text and build_encoder(config).reads != ("photos",)
+    reads_text = has_text and transform_of(build_encoder(config)).reads != ("photos",)
     folds = splits.Folds(config.eval.folds, config.eval.fold)
     return splits.split_posts(
         features, config.protocol, config.train.eval_every > 0, folds, reads_text
@@ -112,12 +114,22 @@ def build_encoder(config: Config) -> Encoder:
     return registry.build("model.encoder", config.model.encoder, {}, offered)
 
 
+def transform_of(encoder: Encoder) -> Transform:
+    if stale := {"fit", "fit_inputs", "inputs"} & set(dir(encoder)):
+        raise InputError(
+            f"{type(encoder).__name__}.{min(stale)} would never be called. Give work on the host "
+            "as the class's `transform` (docs/plug-ins.md)."
+        )
+    return TRANSFORMS.get(encoder.transform, encoder.transform)
+
+
 def build_method(
     config: Config, owners: int = 1, width: int = 1, fitted: Statistics | None = None
 ) -> Method:
-    """`width` is that of an encoded post, and `fitted` is from the encoder's `fit_inputs`."""
+    """`width` is that of an encoded post, and `fitted` is from the encoder's transform."""
     encoder = build_encoder(config)
-    offered = {"owners": owners, "width": width, "channels": encoder.channels(fitted or {})}
+    channels = transform_of(encoder).widths(fitted or {})
+    offered = {"owners": owners, "width": width, "channels": channels}
     metric = registry.build(
         "model.metric", config.model.metric, config.model.options.to_dict(), offered
     )

@@ -8,9 +8,8 @@ from fashion_its.errors import InputError
 from fashion_its.models import brand_metrics, objectives, set_metrics
 from fashion_its.models.base import Encoder, Metric
 from fashion_its.models.channel_mix import ChannelMix
-from fashion_its.models.channels import Channels
+from fashion_its.models.frozen import FrozenChannels, FrozenPhotos, PhotoTower
 from fashion_its.models.fusion import GatedFusion
-from fashion_its.models.photo_encoders import FrozenPhotos, PhotoTower
 from fashion_its.workdir import plug_ins
 
 Table = dict[str, tuple[type, dict[str, Any]]]
@@ -21,7 +20,7 @@ def _weighted(u: bool, v: bool, t: bool) -> tuple[type, dict[str, Any]]:
 
 
 ENCODERS: Table = {
-    "channels": (Channels, {}),
+    "channels": (FrozenChannels, {}),
     "fusion": (GatedFusion, {}),
     "tower": (PhotoTower, {}),
     "projection": (PhotoTower, {"hidden": 0}),

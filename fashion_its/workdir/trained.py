@@ -26,6 +26,7 @@ from fashion_its.workdir.folder import FITTED, WEIGHTS, Workdir, rows_of_run
 
 _log = logging.getLogger(__name__)
 _DIGEST_LENGTH = 16
+_VERSION_1_CHANNELS = {"habits": "hashed", "rare": "idf"}
 
 
 class Trained:
@@ -40,11 +41,12 @@ class Trained:
         self.posts = self.workdir.read_posts()
         try:
             contents = [(self.workdir.path / name).read_bytes() for name in (WEIGHTS, FITTED)]
-            variables, self.fitted = (
+            variables, fitted = (
                 traverse_util.unflatten_dict(safetensors.numpy.load(c), sep="/") for c in contents
             )
         except (OSError, safetensors.SafetensorError) as error:
             raise self.workdir.damaged(error) from error
+        self.fitted = {_VERSION_1_CHANNELS.get(name, name): fitted[name] for name in fitted}
         self._weights_digest = fingerprint([hashlib.sha256(c).hexdigest() for c in contents])
         self.variables = {"params": {}, "stats": {}} | variables
         self.owners = self.posts.filter("trained")["owner"].unique().sort().to_list()
@@ -52,6 +54,7 @@ class Trained:
         self.method = recipe.build_method(
             config, len(self.owners), self.description.width, self.fitted
         )
+        self._transform = recipe.transform_of(self.method.encoder)
         code = recipe.code_digests(config)
         self._encoder_code = code.get("model.encoder")
         for key in ("model.encoder", "model.metric"):
@@ -108,17 +111,17 @@ class Trained:
         return features if (rows[1:] > rows[:-1]).all() else features.take(rows)
 
     def inputs(self, features: PostFeatures) -> PostFeatures:
-        return self.method.encoder.inputs(self.modalities.select(features), self.fitted)
+        return self._transform.transform(self.modalities.select(features), self.fitted)
 
     def readable(self, posts: pl.DataFrame) -> pl.Series:
         """Whether each post has anything that the model reads."""
-        columns = self.modalities.readable(self.method.encoder.reads)
+        columns = self.modalities.readable(self._transform.reads)
         return posts.select(pl.any_horizontal(columns.values())).to_series()
 
     @property
     def reads(self) -> str:
         """For messages about posts that are not `readable`."""
-        columns = " or ".join(self.modalities.readable(self.method.encoder.reads))
+        columns = " or ".join(self.modalities.readable(self._transform.reads))
         return (
             f"The model reads only a post's {columns}. If that is under another name, give it "
             "with --config.table.columns."

@@ -5,7 +5,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from fashion_its import InputError
-from fashion_its.features import marks, ngrams, word_vectors
+from fashion_its.features import caption_ngrams, ngrams, word_vectors
 from fashion_its.features.hashtags import segment
 from fashion_its.features.sentences import sentence_vectors
 from fashion_its.features.words import number_words
@@ -39,15 +39,17 @@ def test_no_word_script_or_emoji_is_lost():
 @given(st.lists(st.text(max_size=30), min_size=1, max_size=4))
 def test_any_text_is_marked_as_it_would_be_alone(titles):
     assert all("".join(segment(title)) == title for title in titles)
-    ((_, together),) = marks.marks(table_of(*titles))
-    ((_, alone),) = marks.marks(table_of(titles[-1]))
+    ((_, together),) = caption_ngrams.of_posts(table_of(*titles))
+    ((_, alone),) = caption_ngrams.of_posts(table_of(titles[-1]))
     np.testing.assert_array_equal(together.ids[together.rows == len(titles) - 1], alone.ids)
 
 
 def test_sketches_keep_the_overlap_of_marks():
-    ((_, grams),) = marks.marks(table_of("Sunday brunch with friends!", "Monday lunch with Fred?"))
+    ((_, grams),) = caption_ngrams.of_posts(
+        table_of("Sunday brunch with friends!", "Monday lunch with Fred?")
+    )
     shared = len(grams.ids) - len(ngrams.distinct(grams.ids))
-    one, other = marks.sketch(grams, 2)
+    one, other = caption_ngrams.sketch(grams, 2)
     assert shared > 40
     assert one @ other == pytest.approx(shared, rel=0.15)
 

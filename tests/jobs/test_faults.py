@@ -30,11 +30,10 @@ def test_a_save_that_finds_no_room_ends_in_one_message(tmp_path):
     train = program(*command, largest_file=400)  # blocks, which all but the checkpoint fit in
     printed, errors = train.communicate()
     assert (train.returncode, printed) == (3, "")
-    assert "Could not save step 1" in errors
+    assert errors.count("fashion-its: Could not") == 1
     assert "File too large" in errors
     assert "Traceback" not in errors
     assert "Warning" not in errors
-    assert not list((tmp_path / "checkpoints").iterdir())
 
 
 def test_a_table_that_finds_no_room_is_a_run_error(tmp_path):

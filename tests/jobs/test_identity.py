@@ -153,7 +153,7 @@ from fashion_its.models import Encoder
 from {helper} import SCALE
 
 class Scaled(Encoder):
-    def __call__(self, batch, noise=None):
+    def __call__(self, batch, rng=None):
         return {sign}SCALE * batch.dense["image"].astype("float32")  # {comment}
 """
 

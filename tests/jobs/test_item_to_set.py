@@ -38,7 +38,7 @@ def test_the_log_has_losses_and_validations(home):
     log = read_log(home / "run")
     assert [row["step"] for row in log if "validation/recall@1" in row] == [10, 20]
     assert 0 < log[-1]["negatives"] <= 16
-    assert log[-1]["posts_per_second"] > 0
+    assert min(log[-1][name] for name in ("posts_per_second", "share_of_ceiling")) > 0
     assert list((home / "run" / "tensorboard").iterdir())
 
 

@@ -29,8 +29,8 @@ def metric_with_random_weights(name, rng):
 
 
 @pytest.mark.parametrize("name", METRICS)
-@pytest.mark.parametrize("room", [4, 8], ids=["gram", "past-the-width"])
-def test_metric_equals_the_equations(name, room):
+@pytest.mark.parametrize("capacity", [4, 8], ids=["gram", "past-the-width"])
+def test_metric_equals_the_equations(name, capacity):
     rng = np.random.default_rng(0)
     metric, params = metric_with_random_weights(name, rng)
     weights = rng.standard_normal(5)
@@ -48,16 +48,16 @@ def test_metric_equals_the_equations(name, room):
         return scores[0] @ weights, scores
 
     # Distinct posts, padded, a single post, duplicates, and nothing but duplicates.
-    for members in (range(room), [0, 1, 2], [0], [0, 1, 1, 0], [2, 2, 2]):
+    for members in (range(capacity), [0, 1, 2], [0], [0, 1, 1, 0], [2, 2, 2]):
         members = list(members)
-        copies = np.array(members + [0] * (room - len(members)))
-        point = (params, rng.standard_normal((room, WIDTH)), rng.standard_normal((5, WIDTH)))
+        copies = np.array(members + [0] * (capacity - len(members)))
+        point = (params, rng.standard_normal((capacity, WIDTH)), rng.standard_normal((5, WIDTH)))
 
         def expected(point, members=members):
             params, posts, queries = point
             return -np.array([literal.distance(name, params, posts[members], q) for q in queries])
 
-        mask = np.arange(room) < len(members)
+        mask = np.arange(capacity) < len(members)
         gradient, scores = jax.grad(ours, has_aux=True)(point, mask, copies)
         np.testing.assert_allclose(scores, [expected(point)] * 2, rtol=1e-9)
         literal.assert_gradient(lambda p, f=expected: f(p) @ weights, point, gradient, rng)

@@ -1,7 +1,7 @@
 import pytest
 
 from fashion_its.runtime.mesh import device_mesh
-from fashion_its.studies import costs
+from fashion_its.training import costs
 from tests.program import run_json
 from tests.training.support import small_job
 

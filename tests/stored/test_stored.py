@@ -10,7 +10,7 @@ import polars as pl
 import pytest
 
 from fashion_its import InputError
-from fashion_its.features import marks
+from fashion_its.features import caption_ngrams
 from fashion_its.studies.sweep import measuring
 from fashion_its.training.logs import read_log
 from fashion_its.workdir.folder import Workdir
@@ -77,6 +77,6 @@ def test_a_newer_format_is_refused(home):
 def test_marks_have_not_moved():
     """A stored whitening is worthless if a caption's marks land in other places."""
     table = pl.DataFrame({"title": ["Red coat, 2024!! 🦩 ζέβρα"], "hashtags": [["ootd", "冬"]]})
-    ((_, grams),) = marks.marks(table)
-    sketch = marks.sketch(grams, 1).astype("<i4")
+    ((_, grams),) = caption_ngrams.of_posts(table)
+    sketch = caption_ngrams.sketch(grams, 1).astype("<i4")
     assert hashlib.sha256(sketch.tobytes()).hexdigest()[:16] == "d100848b86844338"

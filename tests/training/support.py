@@ -6,8 +6,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from fashion_its.runtime.mesh import WHOLE, device_mesh, replicate, spread
-from fashion_its.store.shards import STORE_LAYOUT, build_store
+from fashion_its.runtime.mesh import REPLICATED, device_mesh, replicate, shard_map
+from fashion_its.store.shards import STORE_SPECS, build_store
 from fashion_its.training.job import Job
 from fashion_its.training.step import loss_and_gradient
 from fashion_its.workdir import recipe
@@ -29,23 +29,23 @@ def small_job(preset="paper", data=DATA, **changes):
     return Job(config, recipe.load_features(data, config))
 
 
-def one_draw(job, step=3):
-    return jax.device_get(jax.jit(job.sampler.draw)(job.index, np.uint32(0), np.int32(step)))
+def one_batch(job, step=3):
+    return jax.device_get(jax.jit(job.sampler.sample)(job.index, np.uint32(0), np.int32(step)))
 
 
-def loss_on(devices, job, variables, draw):
+def loss_on(devices, job, variables, batch):
     mesh, placement = device_mesh(devices), job.placement(devices)
 
     # The draw's empty arrays are made inside: as operands they crash JAX 0.11's partitioner.
     def function(variables, store, index):
-        drawn = jax.tree.map(lambda x: jnp.asarray(x) if x.size else jnp.zeros(x.shape, int), draw)
+        drawn = jax.tree.map(lambda x: jnp.asarray(x) if x.size else jnp.zeros(x.shape, int), batch)
         return loss_and_gradient(job.loss(placement), variables, store, index, drawn, {})
 
-    run = jax.jit(spread(function, mesh, (WHOLE, STORE_LAYOUT, WHOLE), WHOLE))
+    run = jax.jit(shard_map(function, mesh, (REPLICATED, STORE_SPECS, REPLICATED), REPLICATED))
     variables, index = replicate(mesh, (variables, job.index))
-    value, gradient, report = run(variables, build_store(job.training_inputs, mesh), index)
-    assert placement.fits(report.needed)
-    return jax.device_get((value, gradient, report.negatives))
+    value, gradient, aux = run(variables, build_store(job.training_inputs, mesh), index)
+    assert placement.fits(aux.needed)
+    return jax.device_get((value, gradient, aux.negatives))
 
 
 def assert_trees_close(actual, expected, rtol=2e-4):

@@ -6,7 +6,7 @@ import pytest
 
 from fashion_its.models import History, brand_metrics
 from tests.models import literal
-from tests.training.support import loss_on, one_draw, small_job
+from tests.training.support import loss_on, one_batch, small_job
 
 
 @pytest.fixture(scope="module")
@@ -34,8 +34,8 @@ def test_the_loss_and_its_gradient(job, variables, monkeypatch):
         return dropout(weights, *arguments, **named)
 
     monkeypatch.setattr(brand_metrics, "dropout", watched)
-    draw = one_draw(job)
-    value, gradient, _ = loss_on(1, job, variables, draw)
+    batch = one_batch(job)
+    value, gradient, _ = loss_on(1, job, variables, batch)
     jax.effects_barrier()
 
     # Half of the associations are kept, independently for each row and side.
@@ -45,14 +45,14 @@ def test_the_loss_and_its_gradient(job, variables, monkeypatch):
     np.testing.assert_allclose(rows @ rows.T / 2000, 0.25 + 0.25 * np.eye(22), atol=0.05)
 
     photos = job.inputs.dense["image"][:].astype(np.float64)
-    sampled = (draw.owners, photos[draw.positives[:, 0]], photos[draw.own_negatives[:, 0]])
+    sampled = (batch.owners, photos[batch.positives[:, 0]], photos[batch.own_negatives[:, 0]])
     triples = list(zip(*sampled, strict=True))
     params = jax.tree.map(np.float64, variables["params"])
 
     def expected(params):
         return literal.pcd_loss(params, triples, masks)
 
-    l1 = 2e-4 * np.abs(params["metric"]["weights"][draw.owners]).sum(axis=1)
+    l1 = 2e-4 * np.abs(params["metric"]["weights"][batch.owners]).sum(axis=1)
     hinges = [literal.pcd_loss(params, [t], [m]) for t, m in zip(triples, masks, strict=True)] - l1
     assert 2 <= (hinges > 1e-9).sum() <= 9
     np.testing.assert_allclose(value, expected(params), rtol=1e-5)

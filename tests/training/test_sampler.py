@@ -6,7 +6,7 @@ import pytest
 from fashion_its import InputError
 from fashion_its.features.extract import from_posts
 from fashion_its.posts import read_posts
-from fashion_its.runtime.rng import dropout, mix, permute
+from fashion_its.runtime.rng import dropout, fold_in, permute
 from fashion_its.store import splits
 from fashion_its.store.sampler import Sampler, build_index
 
@@ -21,7 +21,7 @@ def posts_of(sizes, **columns):
 
 
 def draws(sampler, index, steps=200, seed=0):
-    many = jax.jit(jax.vmap(sampler.draw, (None, None, 0)))
+    many = jax.jit(jax.vmap(sampler.sample, (None, None, 0)))
     return jax.device_get(many(index, np.uint32(seed), np.arange(steps)))
 
 
@@ -82,12 +82,12 @@ def test_log_q_is_the_rate_at_which_posts_become_negatives():
         index.rows
     ]
     rates = np.bincount(index.owners, uses) / index.counts / uses.mean()
-    expected = np.exp(sampler.log_popularity(index, np.arange(len(index.counts))))
+    expected = np.exp(sampler.log_q(index, np.arange(len(index.counts))))
     np.testing.assert_allclose(rates, expected, rtol=0.3)
 
 
 def test_permutations_are_uniform():
-    keys = mix(np.arange(12_000))[:, None]
+    keys = fold_in(np.arange(12_000))[:, None]
     orders = np.asarray(permute(np.arange(4), 4, keys))
     kinds, counts = np.unique(orders, axis=0, return_counts=True)
     assert len(kinds) == 24
@@ -95,7 +95,7 @@ def test_permutations_are_uniform():
 
 
 def test_dropout_keeps_the_mean_and_differs_between_rows():
-    kept = np.asarray(dropout(np.ones((200, 500)), 0.3, mix(np.arange(200)), layer=0))
+    kept = np.asarray(dropout(np.ones((200, 500)), 0.3, fold_in(np.arange(200)), layer=0))
     assert kept.mean() == pytest.approx(1, abs=0.01)
     assert np.abs(np.corrcoef(kept) - np.eye(200)).max() < 0.25
 

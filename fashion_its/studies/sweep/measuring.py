@@ -14,14 +14,14 @@ from fashion_its.ranking import measures, protocols
 from fashion_its.runtime.mesh import device_mesh
 from fashion_its.serving import evaluation
 from fashion_its.storage import files
-from fashion_its.studies import costs
 from fashion_its.studies.sweep.embedding_map import embedding_map
 from fashion_its.studies.sweep.plan import Run
 from fashion_its.studies.sweep.results import Result
+from fashion_its.training import costs
 from fashion_its.training.job import Job
 from fashion_its.training.logs import read_log
-from fashion_its.training.loop import train
 from fashion_its.training.runner import Runner
+from fashion_its.training.train import train
 from fashion_its.workdir.trained import Trained
 
 
@@ -89,7 +89,7 @@ def _warm_up(job: Job) -> dict[str, float]:
     mesh = device_mesh()
     runner = Runner(job, mesh, jax.device_get(job.first_state()), job.placement(mesh.size))
     runner.advance(1)
-    return {"peak MB": costs.peak_bytes(costs.trace_step(job, mesh).lower().compile()) / 1e6}
+    return {"peak MB": costs.peak_bytes(runner.traced.lower().compile()) / 1e6}
 
 
 def training_seconds(log: list[dict[str, float]]) -> np.ndarray:

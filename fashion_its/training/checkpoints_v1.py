@@ -1,0 +1,40 @@
+"""The checkpoint of format version 1: one flat tree, which in a bucket is a tar file."""
+
+import json
+import tarfile
+import tempfile
+
+import jax
+import orbax.checkpoint as ocp
+from etils import epath
+
+from fashion_its.errors import InputError
+from fashion_its.models.method import Variables
+from fashion_its.training.checkpoints import Progress
+from fashion_its.training.step import State
+
+
+def find(folder: epath.Path) -> list[epath.Path]:
+    """Its files or folders, the latest last."""
+    found = [path for path in folder.glob("*") if path.name.isdigit() or path.name == "latest.tar"]
+    return sorted(found, key=lambda path: path.name.zfill(20))
+
+
+def read(path: epath.Path, like: State) -> tuple[State, Progress, Variables]:
+    """The state, the progress and the best weights."""
+    if path.suffix == ".tar":
+        with tempfile.TemporaryDirectory() as local, path.open("rb") as file:
+            tarfile.open(fileobj=file).extractall(local, filter="data")  # noqa: SIM115
+            return read(find(epath.Path(local))[-1], like)
+
+    def stored(keys: jax.tree_util.KeyPath, _: object) -> object:
+        name = jax.tree_util.keystr(keys, simple=True, separator="-")
+        return arrays[name.replace("state-opt_state", "state-optimizer")]
+
+    try:
+        arrays = ocp.PyTreeCheckpointer().restore(path / "arrays")
+        notes = json.loads((path / "progress" / "metadata").read_bytes())
+        tree = jax.tree.map_with_path(stored, {"state": like, "best": like.served})
+    except Exception as error:
+        raise InputError(f"The checkpoint {path} is damaged: {error!r:.300}") from error
+    return tree["state"], Progress(**notes | {"placement": []}), tree["best"]
