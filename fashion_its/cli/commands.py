@@ -9,13 +9,14 @@ from typing import TYPE_CHECKING, Any
 from fashion_its.cli import output
 from fashion_its.cli.flags import Command
 from fashion_its.configs import load_config, override
+from fashion_its.configs.loading import presets_of
 from fashion_its.runtime import hosts
 from fashion_its.storage.caches import enable_compile_cache
 
 if TYPE_CHECKING:
     from fashion_its.serving.recommender import Recommender
 
-Overrides = dict[str, str]
+Overrides = dict[str, Any]
 
 
 def run(command: Command) -> None:
@@ -36,8 +37,10 @@ def run(command: Command) -> None:
 def train(flags: Any, overrides: Overrides) -> str:
     from fashion_its.training.train import train
     from fashion_its.workdir import recipe
+    from fashion_its.workdir.folder import Workdir
 
-    config = recipe.config_for(flags.data, flags.config, overrides)
+    with presets_of(Workdir(flags.workdir).manifest()):
+        config = recipe.config_for(flags.data, flags.config, overrides)
     train(config, flags.data, flags.workdir, catalogue=flags.encode)
     return f"Trained in {flags.workdir}; `evaluate` and `recommend` take that as --workdir."
 

@@ -127,7 +127,7 @@ COMMANDS: dict[str, tuple[str, tuple[str, ...], dict[str, tuple[Any, str]]]] = {
 class Command:
     name: str
     flags: flags.FlagValues
-    overrides: dict[str, str]  # from --config.KEY=VALUE
+    overrides: dict[str, Any]  # from --config.KEY=VALUE
 
 
 def parse(arguments: list[str]) -> Command | str:
@@ -143,37 +143,44 @@ def parse(arguments: list[str]) -> Command | str:
         raise InputError(f"{arguments[0]} is no command; choose from {', '.join(COMMANDS)}.")
     name = arguments[0]
     _, prefixes, own = COMMANDS[name]
-    rest, overrides = _take_overrides(arguments[1:])
-    for key in overrides:
-        if not key.startswith(prefixes):
-            takes = " and ".join(f"--config.{prefix}*" for prefix in prefixes) or "no config keys"
-            raise InputError(f"{name} cannot change config key {key}; it takes {takes}.")
     values = flags.FlagValues()
     for flag, (default, _) in own.items():
         _define(values, flag, default)
     try:
-        _, *extra = values([name, *rest])
-    except flags.Error as error:
-        raise InputError(f"{error}. See `fashion-its {name} --help`.") from None
-    if extra:
-        raise InputError(f"Unexpected argument {extra[0]!r}; write flags as --name=value.")
+        overrides = _overrides(values(arguments, known_only=True))
+    except InputError:
+        raise
+    except (flags.Error, KeyError, TypeError, ValueError) as error:  # as ConfigDict's paths raise
+        raise InputError(
+            f"Cannot read the flags: {error.args[0]}. See `fashion-its {name} --help`."
+        ) from None
+    for key in overrides:
+        if not key.startswith(prefixes):
+            takes = " and ".join(f"--config.{prefix}*" for prefix in prefixes) or "no config keys"
+            raise InputError(f"{name} cannot change config key {key}; it takes {takes}.")
     for flag, (default, text) in own.items():
         if default is REQUIRED and not values[flag].value:
             raise InputError(f"{name} needs --{flag}: {text}.")
     return Command(name, values, overrides)
 
 
-def _take_overrides(arguments: list[str]) -> tuple[list[str], dict[str, str]]:
-    rest, overrides, words = [], {}, iter(arguments)
-    for word in words:
-        if not word.startswith("--config."):
-            rest.append(word)
-            continue
-        key, equals, value = word.removeprefix("--config.").partition("=")
-        overrides[key] = value if equals else next(words, "--")
-        if not equals and overrides[key].startswith("--"):
-            raise InputError(f"{word} needs a value, as in {word}=true.")
-    return rest, overrides
+def _overrides(arguments: list[str]) -> dict[str, Any]:
+    """The --config.KEY flags. They stay text, for `configs.override` to convert and check."""
+    from ml_collections import config_flags
+
+    from fashion_its.configs.loading import unflatten
+    from fashion_its.configs.settings import SETTINGS
+
+    template = unflatten({key: {} if s.default == {} else "" for key, s in SETTINGS.items()})
+    values = flags.FlagValues()
+    open_ended = {"lock_config": False, "accept_new_attributes": True}
+    config_flags.DEFINE_config_dict(
+        "config", template.unlock(), flag_values=values, sys_argv=arguments, **open_ended
+    )
+    _, *extra = values(arguments)
+    if extra:
+        raise InputError(f"Unexpected argument {extra[0]!r}; write flags as --name=value.")
+    return config_flags.get_override_values(values["config"])
 
 
 def _define(values: flags.FlagValues, name: str, default: Any) -> None:

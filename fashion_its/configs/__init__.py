@@ -1,4 +1,4 @@
-"""Presets and settings. Each preset is a short file here with a `get_config()`."""
+"""Settings, and the loading of the presets in the repository's configs/."""
 
 from fashion_its.configs.loading import PRESETS, Config, load_config, override
 

@@ -1,55 +1,77 @@
 """From a preset's name or a file, and some overrides, to a checked config."""
 
+import contextlib
+import contextvars
 import difflib
-import importlib
+import functools
 import json
-import math
 import runpy
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any, TypeAlias
 
 from ml_collections import ConfigDict
 
+from fashion_its.configs.settings import OPTIONS_OF, SETTINGS, defaults, literal
 from fashion_its.errors import InputError
 
 Config: TypeAlias = ConfigDict
-# Each preset and the file that defines it. Those after the first of a file are its VARIANTS.
-PRESETS = {
-    **{name: name for name in ("default", "paper", "pod", "pcd", "brands")},
-    **dict.fromkeys(("random", "brandavg", "dvbpr", "cdl", "npr", "pcd1h"), "pcd"),
-}
-_OPEN = ("model.options", "train.options")  # Their keys are checked against the chosen class.
-_CHOICES = {
-    "protocol": ("item_to_set", "brands"),
-    "precision": ("auto", "bfloat16", "float32"),
-    "features.image": ("whole", "garments"),
-    "features.label_scheme": ("lip", "atr"),
-    "train.negative_source": ("shared", "per_owner", "in_batch", "mixed"),
-    "train.optimizer": ("sgd", "adamw", "adadelta"),
-    "train.store": ("auto", "device", "host"),
-    "eval.conventions": ("standard", "authors"),
-}
-_AT_LEAST_ONE = (
-    "train.batch_size train.set_size train.positives train.negatives train.tile train.log_every "
-    "eval.set_size eval.draws"
-)
-_RANGES: dict[str, tuple[float, float]] = {
-    **dict.fromkeys(_AT_LEAST_ONE.split(), (1, 2**31 - 1)),
-    **dict.fromkeys(("model.dropout", "train.average", "train.momentum"), (0, 0.99999)),
-    "model.width": (4, 2**16),
-}
+Presets = dict[str, dict[str, Any]]  # each one's differences from the defaults
+
+_HERE = Path(__file__).parent
+# An installed package holds a copy of the repository's configs/.
+PRESET_FOLDER = _HERE / "presets" if (_HERE / "presets").is_dir() else _HERE.parents[1] / "configs"
+PRESETS = ("default", "paper", "pod", "pcd", "brands")  # A file may define VARIANTS of its own.
+_frozen: contextvars.ContextVar[Presets] = contextvars.ContextVar("frozen")
 
 
 def load_config(name: str = "default", overrides: Mapping[str, Any] | None = None) -> Config:
     """A preset or a Python file with `get_config()`, changed by {"train.steps": 100, ...}."""
-    if name in PRESETS:
-        module = importlib.import_module(f"fashion_its.configs.{PRESETS[name]}")
-        config = override(module.get_config(), getattr(module, "VARIANTS", {}).get(name, {}))
+    if name in _frozen.get({}):
+        config = unflatten(_frozen.get()[name])
+    elif name in PRESETS:
+        config = _preset_file(name)["get_config"]()
+    elif name in (variants := _variants()):
+        config = load_config(*variants[name])
     else:
-        given = run_file(name, "get_config", f"a preset ({', '.join(PRESETS)})")
+        given = run_file(name, "get_config", f"a preset ({', '.join([*PRESETS, *variants])})")
         config = load_config("default", flatten(given))
     return override(config, overrides or {})
+
+
+@functools.cache
+def _preset_file(name: str) -> dict[str, Any]:
+    return runpy.run_path(str(PRESET_FOLDER / f"{name}.py"))
+
+
+def _variants() -> dict[str, tuple[str, dict[str, Any]]]:
+    return {
+        name: (preset, changes)
+        for preset in PRESETS
+        for name, changes in _preset_file(preset).get("VARIANTS", {}).items()
+    }
+
+
+def all_presets() -> Presets:
+    """What each name means now, for a run or a study to store."""
+    return {name: changed(flatten(load_config(name))) for name in [*PRESETS, *_variants()]}
+
+
+def changed(values: Mapping[str, Any]) -> dict[str, Any]:
+    return {key: value for key, value in values.items() if value != defaults().get(key)}
+
+
+@contextlib.contextmanager
+def presets_of(manifest: Mapping[str, Any]) -> Iterator[None]:
+    """Names mean what they did when a stored run or study began, in users' own files too."""
+    presets = manifest.get("presets", {})
+    if manifest.get("format_version") == 1:
+        presets = json.loads((_HERE / "presets_v1.json").read_bytes())
+    token = _frozen.set(presets)
+    try:
+        yield
+    finally:
+        _frozen.reset(token)
 
 
 def run_file(name: str, function: str, alternative: str) -> Any:
@@ -65,23 +87,23 @@ def run_file(name: str, function: str, alternative: str) -> Any:
 
 def override(config: Config, overrides: Mapping[str, Any]) -> Config:
     """A changed copy. Text is converted to the type of the setting, as flags need."""
-    values = flatten(config)
+    old, new = flatten(config), {}
+    options: dict[str, dict[str, Any]] = {section: {} for section in OPTIONS_OF.values()}
     for key, value in overrides.items():
-        section, _, leaf = key.rpartition(".")
-        if section in _OPEN:
-            values[section] = values[section] | {leaf: _literal(value)}
-            continue
-        if key not in values:
-            close = difflib.get_close_matches(key, values, n=1)
+        section, _, field = key.rpartition(".")
+        if section in options:
+            options[section][field] = literal(value)
+        elif key in SETTINGS:
+            new[key] = SETTINGS[key].checked(key, value)
+        else:
+            close = difflib.get_close_matches(key, SETTINGS, n=1)
             hint = f"did you mean {close[0]}?" if close else "docs/config.md lists the keys."
             raise InputError(f"Unknown config key {key}; {hint}")
-        value = _converted(key, value, values[key])
-        options = {"model.metric": "model.options", "train.objective": "train.options"}.get(key)
-        if options and value != values[key]:  # The old class's options mean nothing to the new.
-            kept = {k: v for k, v in values[options].items() if f"{options}.{k}" in overrides}
-            values[options] = _converted(options, overrides.get(options, {}), {}) | kept
-        values[key] = value
-    return unflatten(values)
+    for key, section in OPTIONS_OF.items():
+        # The old class's options mean nothing to a new one.
+        kept = old[section] if new.get(key, old[key]) == old[key] else {}
+        new[section] = new.get(section, kept) | options[section]
+    return unflatten(old | new)
 
 
 def flatten(config: Mapping[str, Any] | Config, prefix: str = "") -> dict[str, Any]:
@@ -90,7 +112,7 @@ def flatten(config: Mapping[str, Any] | Config, prefix: str = "") -> dict[str, A
         key = prefix + name
         if not isinstance(value, Mapping | ConfigDict):
             values[key] = value
-        elif key in _OPEN:
+        elif key in SETTINGS:
             values[key] = dict(value.items())
         else:
             values |= flatten(value, f"{key}.")
@@ -98,40 +120,9 @@ def flatten(config: Mapping[str, Any] | Config, prefix: str = "") -> dict[str, A
 
 
 def unflatten(values: Mapping[str, Any]) -> Config:
+    """A setting that `values` lacks gets its default."""
     tree: dict[str, Any] = {}
-    for key, value in values.items():
+    for key, value in (defaults() | dict(values)).items():
         section, _, leaf = key.rpartition(".")
         (tree.setdefault(section, {}) if section else tree)[leaf] = value
     return ConfigDict(tree, type_safe=False).lock()
-
-
-def _literal(value: Any) -> Any:
-    if not isinstance(value, str):
-        return value
-    try:
-        return json.loads(value.lower().replace("none", "null"))
-    except ValueError:
-        return value
-
-
-def _converted(key: str, value: Any, old: Any) -> Any:
-    kind = int if key == "train.steps" else type(old)
-    if kind is not str:
-        value = _literal(value)
-    if value is None and key == "train.steps":
-        return None
-    if kind is bool and value in (0, 1):
-        return bool(value)
-    if kind in (int, float) and isinstance(value, int | float) and not isinstance(value, bool):
-        low, high = _RANGES.get(key, (0, 2**31 - 1))
-        if not (math.isfinite(value) and low <= value <= high and kind(value) == value):
-            noun = "a whole number" if kind is int else "a number"
-            raise InputError(f"Config key {key} is {value}; give {noun} from {low} to {high}.")
-        return kind(value)
-    if kind is str and isinstance(value, Path):
-        return str(value)
-    if type(value) is not kind:
-        raise InputError(f"Config key {key} is {value!r}; give a value of type {kind.__name__}.")
-    if key in _CHOICES and value not in _CHOICES[key]:
-        raise InputError(f"Config key {key} is {value!r}; choose from {', '.join(_CHOICES[key])}.")
-    return value

@@ -9,7 +9,8 @@ import safetensors.numpy
 from flax import traverse_util
 
 from fashion_its.configs import Config
-from fashion_its.configs.loading import flatten, unflatten
+from fashion_its.configs.loading import all_presets, flatten, presets_of, unflatten
+from fashion_its.configs.settings import Affects, keys_that_affect
 from fashion_its.errors import InputError
 from fashion_its.features import identity, word_vectors
 from fashion_its.features.arrays import FeatureSettings, PostFeatures, Rows
@@ -21,11 +22,6 @@ from fashion_its.workdir.modalities import Modalities
 FORMAT_VERSION = 2
 POST_COLUMNS = ("owner", "post_id", "title", "hashtags", "image", "content", "photo", "has_image")
 WEIGHTS, FITTED, POSTS = "model.safetensors", "run-inputs.safetensors", "run-posts.parquet"
-# What a resumed run may change. Of the table's options only the result counts: the data's digest.
-_FREE = (
-    "train.steps train.epochs train.log_every train.checkpoint_every train.eval_every "
-    "train.profile train.store train.tile eval.draws eval.conventions"
-)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -45,15 +41,9 @@ class Description:
     def differences(self, other: "Description") -> list[str]:
         """Why the recipe of `other` cannot continue this run."""
         old, new = flatten(self.config), flatten(other.config)
-        for values in (old, new):
-            values["validation (train.eval_every > 0)"] = values["train.eval_every"] > 0
-        found = [
-            f"{key}: {old.get(key)!r} there, {new[key]!r} now"
-            for key in new
-            if old.get(key) != new[key]
-            and key not in _FREE.split()
-            and not key.startswith("table.")
-        ]
+        fixed = keys_that_affect(Affects.MODEL, Affects.TRIALS)
+        fixed += [k for k in keys_that_affect(Affects.VALIDATION) if not (old[k] and new[k])]
+        found = [f"{k}: {old[k]!r} there, {new[k]!r} now" for k in fixed if old[k] != new[k]]
         return found or [
             f"{key}: the code of {new[key]} has changed"
             for key, digest in self.plug_ins.items()
@@ -74,10 +64,13 @@ class Workdir:
         names = (WEIGHTS, FITTED, POSTS, "metrics.jsonl", "checkpoints", *words)
         return [str(self.path / name) for name in names if (self.path / name).exists()]
 
+    def manifest(self) -> dict[str, Any]:
+        return files.read_manifest(self.path / "run.json", FORMAT_VERSION) if self.exists() else {}
+
     def describe(self) -> Description:
         if not self.exists():
             raise InputError(f"{self.path} holds no run; make one with `fashion-its train`.")
-        saved = files.read_manifest(self.path / "run.json", FORMAT_VERSION)
+        saved = self.manifest()
         try:
             used = saved["modalities"]
             saved |= {
@@ -86,7 +79,9 @@ class Workdir:
                     **used | {"settings": FeatureSettings(**used["settings"])}
                 ),
             }
-            return Description(**{k: v for k, v in saved.items() if k != "format_version"})
+            return Description(
+                **{k: v for k, v in saved.items() if k not in ("format_version", "presets")}
+            )
         except (KeyError, TypeError) as error:
             raise self.damaged(error) from error
 
@@ -109,7 +104,10 @@ class Workdir:
         return posts.with_columns(photo=pl.lit(None, pl.UInt64), has_image=has_image)
 
     def record(self, description: Description) -> None:
+        with presets_of(self.manifest()):
+            presets = all_presets()
         saved = vars(description) | {
+            "presets": presets,
             "config": description.config.to_dict(),
             "modalities": dataclasses.asdict(description.modalities),
         }

@@ -9,7 +9,6 @@ import jax
 import polars as pl
 
 from fashion_its.configs import Config, load_config, override
-from fashion_its.configs.base import MINILM
 from fashion_its.configs.loading import flatten
 from fashion_its.datasets import sources, synthetic
 from fashion_its.errors import InputError
@@ -21,6 +20,7 @@ from fashion_its.models.method import Method
 from fashion_its.models.objectives import Objective
 from fashion_its.posts import TableOptions
 from fashion_its.runtime.precision import compute_dtype
+from fashion_its.storage.hub import MINILM
 from fashion_its.store import splits
 from fashion_its.workdir import plug_ins, registry
 from fashion_its.workdir.modalities import Modalities

@@ -3,13 +3,15 @@ import shlex
 from pathlib import Path
 
 import jax.numpy as jnp
+import numpy as np
 import pytest
 
 from fashion_its import InputError
 from fashion_its.cli import commands, flags
-from fashion_its.models import Metric
+from fashion_its.models import History, Metric
 from fashion_its.studies.checker import check_metric
-from tests.program import weights
+from tests.program import run, weights
+from tests.training.support import loss_on, one_batch, small_job
 
 PAGE = (Path(__file__).parents[2] / "docs" / "plug-ins.md").read_text()
 
@@ -44,3 +46,44 @@ def test_the_checker_names_each_fault():
         check_metric(Careless())
     named = set(re.findall(r"^  (\w+):", str(failure.value), re.M))
     assert named == {"padding", "order", "gradients", "tiling", "sharding"}
+
+
+DROPOUT = """
+import flax.linen as nn
+from fashion_its.models import Encoder, Metric
+
+class Dropped(Encoder):
+    @nn.compact
+    def __call__(self, batch, rng=None):
+        return nn.Dropout(0.5)(nn.Dense(4)(batch.dense["image"]), not self.training)
+
+class Noisy(Metric):
+    def setup(self):
+        self.dropout = nn.Dropout(0.5, deterministic=not self.training)
+
+    def profile(self, history):
+        return self.dropout((history.posts * history.mask[:, None]).sum(0))
+
+    def score(self, profile, queries):
+        return self.dropout(queries) @ profile
+"""
+
+
+def test_flax_dropout_works_in_plug_ins_and_only_in_training(tmp_path):
+    (tmp_path / "mine.py").write_text(DROPOUT)
+    names = {
+        "model__metric": f"{tmp_path}/mine.py:Noisy",
+        "model__encoder": f"{tmp_path}/mine.py:Dropped",
+    }
+    assert run("check", metric=names["model__metric"]).count("ok  ") == 8
+    job = small_job(data="synthetic:owners=9,posts=4,image=4,vocabulary=0", **names)
+    variables, training = job.first_state().variables, job.method.for_training()
+    history = History(jnp.ones((2, 3, 64)), jnp.ones((2, 3), bool), jnp.zeros(2, int))
+    one, other = training.profiles(variables, history._replace(rng=jnp.arange(2, dtype="uint32")))
+    assert set(one.tolist()) == {0, 6}
+    assert (one != other).any()
+    assert (job.method.profiles(variables, history) == 3).all()
+    batch = one_batch(job)
+    losses = [loss_on(2, job, variables, batch._replace(rng=np.uint32(n)))[0] for n in (0, 1)]
+    assert np.isfinite(losses).all()
+    assert losses[0] != losses[1]

@@ -4,11 +4,11 @@ import pytest
 from scipy import stats
 
 from fashion_its import InputError
-from fashion_its.configs.studies import STUDIES
 from fashion_its.studies.sweep import measuring
 from fashion_its.studies.sweep.comparison import estimate
-from fashion_its.studies.sweep.definition import load_study
+from fashion_its.studies.sweep.definition import built_in_studies, load_study
 from fashion_its.studies.sweep.plan import make_plan
+from fashion_its.studies.sweep.results import StudyFolder
 from tests.program import run
 
 DATA = "synthetic:owners=24,posts=8,image=8,vocabulary=0"
@@ -45,9 +45,10 @@ def test_a_study_is_split_over_jobs_resumes_and_reports(tmp_path, monkeypatch):
         run("sweep", flags, {"config.train.steps": 11})
 
 
-@pytest.mark.parametrize("name", STUDIES)
-def test_each_built_in_study_has_variants_to_compare(name):
-    plan = make_plan(load_study(name), "synthetic:owners=30,posts=24", "", {}, seeds=1, folds=0)
+@pytest.mark.parametrize("name", built_in_studies())
+def test_each_built_in_study_has_variants_to_compare(name, tmp_path):
+    data, manifest = "synthetic:owners=30,posts=24", StudyFolder(tmp_path).manifest
+    plan = make_plan(load_study(name), data, "", {}, 1, 0, manifest)
     assert len(plan.variants) >= 2
     assert plan.study.reference in [variant.name for variant in plan.variants]
 

@@ -1,23 +1,45 @@
 """From a study's name or file to its checked definition."""
 
 import dataclasses
+import runpy
 from collections.abc import Mapping
 from pathlib import Path
+from typing import Any
 
-from fashion_its.configs.loading import run_file
-from fashion_its.configs.studies import STUDIES, Study
+from fashion_its.configs.loading import PRESET_FOLDER, run_file
 from fashion_its.errors import InputError
+
+Changes = dict[str, Any]  # config keys and their values; "config" names another preset or file
+
+
+@dataclasses.dataclass(frozen=True)
+class Study:
+    variants: dict[str, Changes]
+    title: str = "Study"
+    config: str = "default"  # what the variants change
+    shared: Changes = dataclasses.field(default_factory=dict)  # changes for every variant
+    reference: str = ""  # the variant that the others are compared with; by default the first
+    baselines: str = ""  # a variant on whose features the untrained baselines are run
+    maps: tuple[str, ...] = ()  # variants whose embedding is drawn; by default the reference
+    against: str = ""  # a numeric config key to plot the measures against
+    cutoffs: tuple[int, ...] = ()  # further cut-offs of NDCG, under the brand protocol
+    costs: bool = False  # measure throughput, time and memory too
+    synthetic: str = "synthetic"  # what --data=synthetic stands for
+
+
+def built_in_studies() -> dict[str, Study]:
+    return runpy.run_path(str(PRESET_FOLDER / "studies.py"))["STUDIES"]
 
 
 def load_study(name: str) -> Study:
     """A built-in study, or a Python file whose `get_study()` gives a Study or its fields."""
-    study = STUDIES.get(name) or _from_file(name)
+    study = built_in_studies().get(name) or _from_file(name)
     reference = study.reference or next(iter(study.variants))
     return dataclasses.replace(study, reference=reference, maps=tuple(study.maps) or (reference,))
 
 
 def _from_file(name: str) -> Study:
-    given = run_file(name, "get_study", f"a study ({', '.join(STUDIES)})")
+    given = run_file(name, "get_study", f"a study ({', '.join(built_in_studies())})")
     fields = [field.name for field in dataclasses.fields(Study)]
     if isinstance(given, Study):
         study = given

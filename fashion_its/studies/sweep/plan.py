@@ -8,10 +8,10 @@ from typing import Any
 
 from fashion_its.configs import Config, override
 from fashion_its.configs.loading import flatten
-from fashion_its.configs.studies import Study
 from fashion_its.errors import InputError
 from fashion_its.storage.caches import fingerprint
 from fashion_its.store import splits
+from fashion_its.studies.sweep.definition import Study
 from fashion_its.studies.sweep.variants import Variant, distinct, variant_configs, with_features
 
 SMALL_SET_OWNERS = 150  # Below this, one split has under 30 test owners.
@@ -84,9 +84,9 @@ def make_plan(
     overrides: Mapping[str, Any],
     seeds: int,
     folds: int,
-    version: int = 2,
+    manifest: Mapping[str, Any],
 ) -> Plan:
-    """`version` is the format under which the study was begun, and so reads its posts."""
+    """`manifest` is that of the study's folder."""
     if seeds < 1:
         raise InputError(f"--seeds is {seeds}; ask for 1 or more.")
     if folds == 1 or folds < -1:
@@ -97,7 +97,7 @@ def make_plan(
         for name, changes in study.variants.items()
     }
     _require_comparable(study, [each.final for each in configs.values()], folds)
-    variants = with_features(data, configs, version)
+    variants = with_features(data, configs, manifest)
     folds = _fold_count(variants[0], folds)
     variants, stand_ins, notes = distinct(variants, folds)
     varied = {key for changes in study.variants.values() for key in changes}

@@ -4,6 +4,7 @@ import dataclasses
 import json
 from typing import Any
 
+from fashion_its.configs.loading import all_presets, presets_of
 from fashion_its.errors import InputError
 from fashion_its.storage import files
 from fashion_its.studies.sweep.plan import Plan, Run
@@ -31,18 +32,20 @@ Finished = list[tuple[Run, Result]]
 class StudyFolder:
     def __init__(self, location: files.Location) -> None:
         self.path = files.locate(location)
-        self.begun_under = self._manifest().get("begun_under", 1)
+        self.manifest = self._read_manifest()
 
-    def _manifest(self) -> dict[str, Any]:
-        if self.path.is_dir() and (self.path / "study.json").exists():
-            return files.read_manifest(self.path / "study.json", FORMAT_VERSION)
-        return {"begun_under": FORMAT_VERSION, "variants": {}}
+    def _read_manifest(self) -> dict[str, Any]:
+        if not (self.path.is_dir() and (self.path / "study.json").exists()):
+            return {"begun_under": FORMAT_VERSION, "presets": all_presets(), "variants": {}}
+        stored = files.read_manifest(self.path / "study.json", FORMAT_VERSION)
+        with presets_of(stored):
+            return {"begun_under": 1, "presets": all_presets()} | stored
 
     def begin(self, plan: Plan) -> None:
         """Records the plan. More seeds and more variants may join; nothing else may change."""
         whole = {"--folds": plan.folds, "cutoffs": plan.study.cutoffs, "costs": plan.study.costs}
         now = json.loads(json.dumps({v.name: whole | v.settings for v in plan.variants}))
-        if before := self._manifest()["variants"]:
+        if before := self._read_manifest()["variants"]:
             if differences := _differences(before, now):
                 raise InputError(
                     f"{self.path} holds a different study. Use another --workdir, or undo this:\n  "
@@ -51,8 +54,8 @@ class StudyFolder:
         else:
             self._require_free()
         self.path.mkdir(parents=True, exist_ok=True)
-        versions = {"format_version": FORMAT_VERSION, "begun_under": self.begun_under}
-        files.write_json(self.path / "study.json", versions | {"variants": before | now})
+        latest = {"format_version": FORMAT_VERSION, "variants": before | now}
+        files.write_json(self.path / "study.json", self.manifest | latest)
         (self.path / "results").mkdir(exist_ok=True)
 
     def _require_free(self) -> None:

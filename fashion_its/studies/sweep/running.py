@@ -9,6 +9,7 @@ from typing import Any
 
 import polars as pl
 
+from fashion_its.configs.loading import presets_of
 from fashion_its.errors import InputError
 from fashion_its.reports.spreadsheets import as_csv
 from fashion_its.runtime import hosts
@@ -37,9 +38,9 @@ def run_study(
     """Runs what `workdir` lacks, and gives a row for each variant (docs/studies.md)."""
     share = _share(job)
     definition, folder = load_study(str(study)), StudyFolder(workdir)
-    plan = make_plan(
-        definition, str(data), config, overrides or {}, seeds, folds, folder.begun_under
-    )
+    with presets_of(folder.manifest):
+        choices = (str(data), config, overrides or {}, seeds, folds)
+        plan = make_plan(definition, *choices, folder.manifest)
     hosts.on_first(lambda: folder.begin(plan))
     for note in plan.notes:
         _log.warning(note)
@@ -73,7 +74,9 @@ def _share(job: str) -> slice:
 
 def _complete(runs: list[Run], data: str, folder: StudyFolder) -> None:
     try:
-        for run, result in measure(runs, data, folder.workdir(runs[0]), folder.begun_under):
+        for run, result in measure(
+            runs, data, folder.workdir(runs[0]), folder.manifest["begun_under"]
+        ):
             if result.diverged:
                 _log.warning("“%s” diverged: %s.", run.variant.name, result.diverged)
             hosts.on_first(functools.partial(folder.write, run, result))

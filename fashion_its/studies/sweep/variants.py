@@ -7,19 +7,17 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fashion_its.configs import Config, override
-from fashion_its.configs.loading import flatten
-from fashion_its.configs.studies import Changes
+from fashion_its.configs.loading import changed, flatten
+from fashion_its.configs.settings import Affects, keys_that_affect
 from fashion_its.errors import InputError
 from fashion_its.features.arrays import PostFeatures
 from fashion_its.features.identity import data_digest
 from fashion_its.storage.caches import fingerprint
 from fashion_its.store import splits
+from fashion_its.studies.sweep.definition import Changes
 from fashion_its.workdir import recipe
 
-_EVALUATION_KEYS = ("eval.set_size", "eval.draws", "eval.conventions")  # need no new training
 _MODALITY_KEYS = ("model.images", "model.hashtags", "model.titles")
-# No result depends on these. Of the table's options only the outcome counts: the data's digest.
-_INERT_KEYS = ("train.checkpoint_every", "train.profile", "train.store", "table.")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -29,12 +27,7 @@ class Variant:
     training: Config  # without the variant's own changes to the evaluation
     features: PostFeatures
     digest: str  # of the posts
-
-    @property
-    def settings(self) -> dict[str, Any]:
-        """The settings that decide its results."""
-        values = flatten(self.config) | {"data": self.digest}
-        return {key: value for key, value in values.items() if not key.startswith(_INERT_KEYS)}
+    settings: dict[str, Any]  # that decide its results
 
     @property
     def code(self) -> list[object]:
@@ -62,22 +55,32 @@ def variant_configs(
     except InputError as error:
         raise InputError(f"Variant {name!r}: {error}") from error
     before, after = flatten(base), flatten(final)
-    training = override(final, {key: before[key] for key in _EVALUATION_KEYS})
+    training = override(
+        final, {key: before[key] for key in keys_that_affect(Affects.TRIALS, Affects.EVALUATION)}
+    )
     # Variants that leave a modality out share the features, and so the split, of the others.
     features = override(final, {key: before[key] or after[key] for key in _MODALITY_KEYS})
     return Configs(final, training, features)
 
 
-def with_features(data: str, configs: Mapping[str, Configs], version: int) -> list[Variant]:
+def with_features(
+    data: str, configs: Mapping[str, Configs], manifest: Mapping[str, Any]
+) -> list[Variant]:
     """Each distinct kind of features is loaded once."""
     loaded: dict[str, tuple[PostFeatures, str]] = {}
-    variants = []
+    variants, stored = [], manifest["variants"]
     for name, (final, training, source) in configs.items():
         wanted = recipe.feature_settings(source), recipe.table_options(source)
         if (key := fingerprint(wanted)) not in loaded:
-            features = recipe.load_features(data, source, version)
+            features = recipe.load_features(data, source, manifest["begun_under"])
             loaded[key] = features, data_digest(features)
-        variants.append(Variant(name, final, training, *loaded[key]))
+        settings = flatten(final) | {"data": loaded[key][1]}
+        for inert in keys_that_affect(Affects.NOTHING):
+            del settings[inert]
+        # A setting that is newer than the study must not rename its results.
+        before = stored.get(name, settings)
+        settings = {k: v for k, v in settings.items() if k in before or k in changed({k: v})}
+        variants.append(Variant(name, final, training, *loaded[key], settings))
     return variants
 
 

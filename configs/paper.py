@@ -2,8 +2,8 @@
 
 from ml_collections import ConfigDict
 
-from fashion_its.configs import base
+from fashion_its.configs.loading import unflatten
 
 
 def get_config() -> ConfigDict:
-    return base.get_config()
+    return unflatten({})  # The defaults in fashion_its/configs/settings.py are this preset.

@@ -3,7 +3,7 @@
 from ml_collections import ConfigDict
 
 from fashion_its.configs import load_config
-from fashion_its.configs.base import MINILM
+from fashion_its.storage.hub import MINILM
 
 
 def get_config() -> ConfigDict:

@@ -1,24 +1,8 @@
 """The built-in studies. A file of your own gives the same fields (docs/studies.md)."""
 
-import dataclasses
 from typing import Any
 
-Changes = dict[str, Any]  # config keys and their values; "config" names another preset or file
-
-
-@dataclasses.dataclass(frozen=True)
-class Study:
-    variants: dict[str, Changes]
-    title: str = "Study"
-    config: str = "default"  # what the variants change
-    shared: Changes = dataclasses.field(default_factory=dict)  # changes for every variant
-    reference: str = ""  # the variant that the others are compared with; by default the first
-    baselines: str = ""  # a variant on whose features the untrained baselines are run
-    maps: tuple[str, ...] = ()  # variants whose embedding is drawn; by default the reference
-    against: str = ""  # a numeric config key to plot the measures against
-    cutoffs: tuple[int, ...] = ()  # further cut-offs of NDCG, under the brand protocol
-    costs: bool = False  # measure throughput, time and memory too
-    synthetic: str = "synthetic"  # what --data=synthetic stands for
+from fashion_its.studies.sweep.definition import Changes, Study
 
 
 def _metric(name: str, **options: Any) -> Changes:

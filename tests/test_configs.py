@@ -1,0 +1,114 @@
+import json
+import re
+from pathlib import Path
+
+import pytest
+
+from fashion_its import InputError
+from fashion_its.cli import flags
+from fashion_its.configs import load_config, loading
+from fashion_its.configs.settings import SETTINGS, Setting
+from fashion_its.studies.sweep import measuring
+from fashion_its.training.logs import read_log
+from fashion_its.workdir.folder import Workdir
+from tests.program import run
+
+PAGE = (Path(__file__).parents[1] / "docs" / "config.md").read_text()
+DATA = "synthetic:owners=4,posts=21,image=4,vocabulary=0"
+
+
+def parsed(*words):
+    command = flags.parse(["train", "--data=d", "--workdir=w", *words])
+    return load_config(command.flags.config, command.overrides)
+
+
+def test_flags_come_in_any_order_and_take_the_settings_types():
+    config = parsed(
+        "--config.train.steps=1e3",
+        "--config.model.options.hidden=7",
+        "--config=configs/paper.py",
+        "--config.model.images=false",
+        "--config.table.columns",
+        "owner=7",
+    )
+    assert (config.train.steps, config.model.images, config.table.columns) == (
+        1000,
+        False,
+        "owner=7",
+    )
+    assert (config.model.metric, config.model.options.to_dict()) == ("full", {"hidden": 7})
+
+
+@pytest.mark.parametrize(
+    ("flag", "message"),
+    [
+        ("--config.trian.steps=1", 'mean "train"'),
+        ("--config.train.stepz=1", "mean train.steps"),
+        ("--config.seed.x=1", "Cannot read the flags"),
+        ("--config.train.batch_size=0", "whole number from 1"),
+        ("--config.train.optimizer=adam", "one of sgd, adamw"),
+        ("stray", "Unexpected argument"),
+    ],
+)
+def test_a_bad_flag_is_an_input_error(flag, message):
+    with pytest.raises(InputError, match=message):
+        parsed(flag)
+
+
+def test_the_docs_list_every_setting_with_its_default():
+    listed = {}
+    for keys, values in re.findall(r"^\| (`[^|]+`) \|([^|]*)\|", PAGE, re.M):
+        names, shown = re.findall("`(.*?)`", keys), values.replace("`", "").strip().split(", ")
+        listed |= dict(zip(names, shown * len(names), strict=False))
+    for key, setting in SETTINGS.items():
+        if not key.startswith("table."):
+            shown = listed[f"{key}.*" if setting.default == {} else key]
+            assert (setting.checked(key, shown) if shown else "") == (
+                "" if setting.default in (None, {}) else setting.default
+            ), key
+
+
+@pytest.fixture
+def upgrade(monkeypatch):
+    """Plays a later release, with a new setting and another `pcd`."""
+
+    def now():
+        monkeypatch.setitem(SETTINGS, "train.novelty", Setting(3))
+        real = loading._preset_file
+        later = {"get_config": lambda: load_config("paper", {"train.novelty": 4})}
+        monkeypatch.setattr(loading, "_preset_file", lambda n: later if n == "pcd" else real(n))
+        assert load_config("pcd").model.metric == "full"
+
+    return now
+
+
+@pytest.mark.parametrize("version", [1, 2])
+def test_an_older_run_goes_on_with_its_own_recipe(tmp_path, upgrade, version):
+    (tmp_path / "mine.py").write_text(
+        "from fashion_its.configs import load_config\n"
+        "def get_config(): return load_config('pcd', {'model.width': 4, 'model.hidden': 4})"
+    )
+    same = {"config": tmp_path / "mine.py", "data": DATA, "workdir": tmp_path / "run"}
+    run("train", same, {"config.train.steps": 0}, encode=False)
+    if version == 1:
+        manifest = Workdir(tmp_path / "run").manifest() | {"format_version": 1}
+        del manifest["presets"]
+        (tmp_path / "run/run.json").write_text(json.dumps(manifest))
+    upgrade()
+    for steps in (0, 1):
+        run("train", same, {"config.train.steps": steps}, encode=False)
+    config = Workdir(tmp_path / "run").describe().config
+    assert (config.model.metric, config.train.novelty) == ("pcd", 3)
+    assert [row["step"] for row in read_log(tmp_path / "run")] == [1]
+    with pytest.raises(InputError, match="model.metric: 'pcd' there, 'posterior' now"):
+        run("train", same, config="brands")
+
+
+def test_an_older_study_keeps_its_results(tmp_path, upgrade, monkeypatch):
+    (tmp_path / "study.py").write_text("def get_study(): return {'variants': {'a': {}}}")
+    same = {"study": tmp_path / "study.py", "config": "pcd", "data": DATA, "seeds": 1}
+    same |= {"config.train.steps": 0, "config.model.hidden": 4, "config.model.width": 4}
+    printed = run("sweep", same, workdir=tmp_path / "out")
+    upgrade()
+    monkeypatch.delattr(measuring, "train")
+    assert run("sweep", same, workdir=tmp_path / "out") == printed
