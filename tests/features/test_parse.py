@@ -59,12 +59,9 @@ def test_a_users_file_is_refused_before_anything_is_written(photos, out, name):
     assert_refused(photos, out, name)
 
 
-@pytest.mark.parametrize("signed", [True, False], ids=["signed", "0.1.0"])
 @pytest.mark.parametrize("name", ["z/c.png", "overlays/z/c.jpg"])
-def test_an_edited_file_is_refused(photos, out, name, signed):
+def test_an_edited_file_is_refused(photos, out, name):
     parse_folder(photos, out)
-    if not signed:
-        unsign(out)
     correct_one_pixel(out / name)
     (out / "a.png").unlink()  # It comes first, and must not be written before the refusal.
     assert_refused(photos, out, name)
@@ -92,12 +89,18 @@ def test_its_own_output_is_renewed_after_a_move_and_a_new_photo(photos, out, tmp
         assert contents(out)[name.format("a")] == contents(out)[name.format("b")]
 
 
-@pytest.mark.parametrize("signed", [True, False], ids=["signed", "0.1.0"])
-def test_a_killed_run_is_finished_by_the_next(photos, out, signed):
+def test_output_with_no_digest_or_a_wrong_one_is_refused(photos, out):
+    parse_folder(photos, out)
+    overlay = out / "overlays/a.jpg"
+    overlay.write_bytes(overlay.read_bytes().replace(b"overlay", b"Overlay"))
+    assert_refused(photos, out, "overlays/a.jpg")
+    unsign(out)  # As release 0.1.0 wrote it.
+    assert_refused(photos, out, "a.png")
+
+
+def test_a_killed_run_is_finished_by_the_next(photos, out):
     parse_folder(photos, out)
     whole = contents(out)
-    if not signed:
-        unsign(out)
     for name in ("overlays/b.jpg", "z/c.png", "overlays/z/c.jpg", "label_names.txt"):
         (out / name).unlink()
     (out / "overlays" / ".b.jpg.0123abcd.partial").write_text("half")
