@@ -41,9 +41,14 @@ def own_files(folder: epath.Path) -> set[str]:
     }
 
 
-def write_folder(folder: epath.Path, features: PostFeatures, **extra: object) -> None:
+def row_order(count: int) -> np.ndarray:
+    """The post that each row of the folder holds."""
     # Devices hold consecutive rows. Shuffled, an owner's posts spread their work over all of them.
-    features = features.take(np.random.default_rng(0).permutation(len(features)))
+    return np.random.default_rng(0).permutation(count)
+
+
+def write_folder(folder: epath.Path, features: PostFeatures, **extra: object) -> None:
+    features = features.take(row_order(len(features)))
     tables = {"posts": features.table, "vocabulary": features.vocabulary.to_frame("word")}
     for name, table in tables.items():
         files.write_table(folder / f"{name}.parquet", table)

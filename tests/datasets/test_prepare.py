@@ -32,10 +32,14 @@ def test_tfds_opens_every_post_without_tensorflow(table, tmp_path):
     records = tfds.builder_from_directory(tmp_path / "out").as_data_source(split="train")
     expected = {row["post_id"]: row for row in posts_frame().iter_rows(named=True)}
     assert len(records) == 480
+    image = np.load(tmp_path / "out/image.npy", mmap_mode="r")
+    ids = pl.read_parquet(tmp_path / "out/posts.parquet")["post_id"]
     for record in records:
         post = expected.pop(record["post_id"].decode())
         assert record["title"].decode() == post["title"]
-        np.testing.assert_array_equal(record["image_features"], post["image_features"])
+        assert "image_features" not in record
+        assert ids[record["row"]] == post["post_id"]
+        np.testing.assert_array_equal(image[record["row"]], post["image_features"])
     assert "tensorflow" not in sys.modules
     assert data_digest(load(tmp_path / "out")) == data_digest(load(table))
 
