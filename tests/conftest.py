@@ -10,7 +10,7 @@ os.environ["FASHION_ITS_CACHE"] = _cache.name
 import pytest  # noqa: E402
 
 from fashion_its import InputError  # noqa: E402
-from fashion_its.runtime import hub  # noqa: E402
+from fashion_its.storage import hub  # noqa: E402
 
 
 def _pretrained(model):

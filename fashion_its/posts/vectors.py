@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 import polars as pl
+import pyarrow as pa
 from jaxtyping import Float
 
 from fashion_its.posts.cells import Column
@@ -72,7 +73,7 @@ def _as_lists(places: pl.DataFrame, values: Column) -> pl.Series:
     if all(value is None or isinstance(value, str) for value in values):
         return _parse(places, pl.Series("cell", values, pl.String))
     vectors = [_vector(places, index, value) for index, value in enumerate(values)]
-    return pl.Series([pl.Series(vector) for vector in vectors], dtype=pl.List(pl.Float32))
+    return pl.Series(pa.array(vectors, pa.list_(pa.float32())))  # Polars alone is 10 times slower.
 
 
 def _parse(places: pl.DataFrame, cells: pl.Series) -> pl.Series:

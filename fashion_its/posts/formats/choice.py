@@ -18,6 +18,7 @@ from fashion_its.posts.formats import (
     frames,
     json_records,
     photo_folder,
+    tfds_dataset,
     workbook,
 )
 from fashion_its.posts.formats.streams import COMPRESSED, format_suffix
@@ -34,6 +35,8 @@ _SPLIT_FOLDER = re.compile("data|train(ing)?|test(ing)?|val(id(ation)?)?|dev|eva
 def read_path(path: Path, columns: Columns, options: TableOptions, need_owner: bool) -> Cells:
     if brand_release.is_release(path):
         return brand_release.read(path, options)
+    if dataset := tfds_dataset.find(path):
+        return tfds_dataset.read(dataset, columns, need_owner)
     files = _tables(path)
     if not files:
         return photo_folder.read(path, need_owner, options.encoding)
@@ -55,6 +58,8 @@ def read_path(path: Path, columns: Columns, options: TableOptions, need_owner: b
 def files_of(path: Path, options: TableOptions) -> list[Path]:
     if brand_release.is_release(path):
         return brand_release.files(path, options)
+    if dataset := tfds_dataset.find(path):
+        return files_under(dataset)
     return _tables(path) or files_under(path)
 
 
