@@ -292,7 +292,7 @@ SHOPS = {
         )
         for name, text in (("Parka", "Waxed"), ("Shirt", "Loose"))
     ),
-    "feed.xml": '<rss xmlns:g="urn:g"><channel><title>Shop</title>'
+    "feed.xml": '<!DOCTYPE rss><rss xmlns:g="urn:g"><channel><title>Shop</title>'
     + "".join(
         f"<item><g:id>{key}</g:id><title>{name}</title><description>{text}</description>"
         f"<link>https://a.test/{key}</link><g:image_link>https://a.test/{key}.jpg</g:image_link>"
@@ -436,8 +436,8 @@ def test_a_compressed_table(read, tmp_path, monkeypatch, kind, packing):
         ("a.xml", "<rss><item>", "not a feed"),
         (
             "a.xml",
-            '<!DOCTYPE a [<!ENTITY b "c">]><a><item><title>&b;</title></item></a>',
-            "DOCTYPE",
+            '<!DOCTYPE a [<!ENTITY b SYSTEM "c.txt">]><a><item><title>&b;</title></item></a>',
+            "undefined entity",
         ),
         ("a.json", '{"liked": [{"title": "a"}], "saved": [{"title": "b"}]}', "'liked', 'saved'"),
         ("a.csv", "user,body\na," + "x" * 100_001, "caption has over 100,000"),

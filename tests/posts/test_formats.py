@@ -58,6 +58,9 @@ SAVED = {
     "comma in a name.csv": as_csv(
         [[*HEADER, "price, EUR"], *([*r, "1,5"] for r in ROWS)], delimiter=";"
     ),
+    "commas in a name.csv": as_csv(
+        [[*HEADER, "a,b,c,d,e,f,g"], *([*r, ""] for r in ROWS)], delimiter="\t"
+    ),
     "pipes[1].txt": as_csv(delimiter="|"),
     "unicode text.txt": as_csv(delimiter="\t", lineterminator="\r\n").encode("utf-16"),
     "bom.csv": as_csv(quoting=csv.QUOTE_ALL).encode("utf-8-sig"),
@@ -218,4 +221,6 @@ def test_a_clean_table_needs_no_slow_import(tmp_path):
     (tmp_path / "a.csv").write_text(as_csv(), encoding="utf-8")
     code = "import sys, fashion_its.posts as p; p.read_posts(sys.argv[1]); print(*sys.modules)"
     loaded = subprocess.check_output([sys.executable, "-c", code, tmp_path / "a.csv"], text=True)
-    assert not {"jax", "pandas", "pyarrow", "clevercsv", "fastexcel"} & set(loaded.split())
+    assert not {"jax", "pandas", "pyarrow", "tensorflow_datasets", "fastexcel"} & set(
+        loaded.split()
+    )

@@ -26,10 +26,10 @@ def batches(
     csv.field_size_limit(max(csv.field_size_limit(), MAX_ROW_CHARACTERS))
     with open_text(path, encoding, newline="") as file:
         lines = iter(lambda: file.readline(MAX_ROW_CHARACTERS + 1), "")
-        top = _top_lines(lines)
+        top = list(itertools.islice(lines, HEADER_SEARCH_ROWS))
         if not "".join(top).strip():
             return
-        words = list(map(_possible_names, top))
+        separators, words = zip(*(_split(line, columns) for line in top), strict=True)
         start = columns.find_header(words)
         if top[start].count("\0") > 1:
             raise InputError(f"{path} is not text, or is UTF-16 with no mark. {ENCODING_FIX}")
@@ -37,7 +37,7 @@ def batches(
         if headless:
             start = next(index for index, line in enumerate(top) if line.strip())
         below = itertools.chain(top[start:], lines)
-        records = _records(str(path), below, _separator(top[start]), first_row=start + 1)
+        records = _records(str(path), below, separators[start], first_row=start + 1)
         header = list(default_header) if headless else next(records, (0, [], 0))[1]
         columns.refuse_repeats(str(path), header)
         records = _rectangular(str(path), header, records)
@@ -48,28 +48,15 @@ def batches(
             yield Batch(str(path), rows, dict(zip(header, zip(*cells, strict=True), strict=True)))
 
 
-def _top_lines(lines: Iterator[str]) -> list[str]:
-    top = []
-    for line in itertools.islice(lines, HEADER_SEARCH_ROWS):
-        top.append(line)
-        if len(line) > MAX_ROW_CHARACTERS:
-            break
-    return top
-
-
-def _possible_names(line: str) -> list[str]:
-    """The line's first cells, before its separator is known."""
-    return re.findall(rf'"[^"]*"|[^\s{SEPARATORS}][^{SEPARATORS}]*', line[:10_000])
-
-
-def _separator(header: str) -> str:
-    present = [separator for separator in SEPARATORS if separator in header]
-    if len(present) < 2:
-        return (present or ",")[0]
-    import clevercsv  # It takes a tenth of a second to import.
-
-    dialect = clevercsv.Sniffer().sniff(header[:2000], delimiters=present)
-    return (dialect and dialect.delimiter) or present[0]
+def _split(line: str, columns: Columns) -> tuple[str, list[str]]:
+    """The separator under which a line looks most like a header, and the cells that it gives."""
+    cells = {
+        separator: next(csv.reader([line[:10_000]], delimiter=separator, skipinitialspace=True))
+        for separator in SEPARATORS
+    }
+    return max(
+        cells.items(), key=lambda way: (len(way[1]) > 1, columns.count_roles(way[1]), len(way[1]))
+    )
 
 
 def _records(file: str, lines: Iterable[str], separator: str, first_row: int) -> Iterator[Record]:

@@ -8,16 +8,10 @@ from fashion_its.errors import InputError
 from fashion_its.posts.formats.streams import read_whole
 
 
-class _NoDoctype(ElementTree.TreeBuilder):
-    def doctype(self, *declaration: str | None) -> None:
-        # Its entities could name other files, or grow without bound.
-        raise ValueError("it has a DOCTYPE, which is not read")
-
-
 def records(path: Path) -> list[tuple[int, dict[str, Any], int]]:
     """A record for each `item`, `entry` or `product`, with its children's text by their names."""
-    try:
-        root = ElementTree.XML(read_whole(path), ElementTree.XMLParser(target=_NoDoctype()))
+    try:  # The parser refuses entities that name other files, or that grow without bound.
+        root = ElementTree.XML(read_whole(path))
     except (ElementTree.ParseError, ValueError, LookupError) as error:
         raise InputError(f"{path} is not a feed in XML: {error}. Export it as CSV.") from None
     tags = (root.findall(f".//{{*}}{tag}") for tag in ("item", "entry", "product"))

@@ -57,8 +57,9 @@ def read_row_map(path: Path) -> dict[str, int]:
             if opcode.name.endswith("PUT") and int(argument or 0) > len(data):
                 raise pickle.UnpicklingError("it is damaged")
         loaded = _DataUnpickler(io.BytesIO(data), encoding="latin-1").load()
-        pairs = loaded.items() if isinstance(loaded, dict) else _numbered(loaded)
-        return dict(map(_checked, pairs))
+        if isinstance(loaded, list | tuple):
+            loaded = {code: row for row, code in enumerate(loaded)}
+        return dict(_checked(code, row) for code, row in loaded.items())
     except Exception as error:  # A damaged pickle can raise nearly anything.
         raise InputError(
             f"{path} was refused: {str(error)[:200]}. It must be a plain dict of post codes to "
@@ -66,14 +67,7 @@ def read_row_map(path: Path) -> dict[str, int]:
         ) from None
 
 
-def _numbered(codes: Any) -> list[tuple[Any, int]]:
-    if not isinstance(codes, list | tuple):
-        raise pickle.UnpicklingError(f"it holds a {type(codes).__name__}")
-    return [(code, row) for row, code in enumerate(codes)]
-
-
-def _checked(pair: tuple[Any, Any]) -> tuple[str, int]:
-    code, row = pair
+def _checked(code: Any, row: Any) -> tuple[str, int]:
     if not isinstance(code, str | bytes | int) or type(row) is not int or not 0 <= row < 2**62:
         raise pickle.UnpicklingError(f"it maps {quoted(code)} to {quoted(row)}")
     return (code if isinstance(code, bytes) else str(code).encode()).decode(), row
