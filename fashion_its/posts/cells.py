@@ -54,6 +54,9 @@ class Cells:
     left_out: dict[str, int] = field(default_factory=dict)
     inferred: frozenset[str] = frozenset()  # the roles that had none of their usual names
 
+    def has_any(self, *roles: str) -> bool:
+        return any(any(self.table[role]) for role in roles if role in self.table)
+
 
 def in_groups(records: Iterable[tuple[int, T, int]]) -> Iterator[list[tuple[int, T, int]]]:
     """Groups (row, content, characters) records, so that few Python objects live at once."""

@@ -10,12 +10,13 @@ from fashion_its.errors import InputError
 from fashion_its.posts.cells import Batch, Cells, Column, cell_text
 from fashion_its.posts.checks import MAX_CELL_CHARACTERS, MAX_COLUMNS, quoted, refuse, refuse_rows
 from fashion_its.posts.columns import Columns
-from fashion_its.posts.downloads import MARKS, give_one_owner, mend_captions
+from fashion_its.posts.downloads import MARKS, mend_captions
 from fashion_its.posts.inference import infer_roles
 from fashion_its.posts.likely_roles import likely_role
 from fashion_its.posts.products import fold_variants
 
 MAX_NESTING = 6
+ONLY_OWNER = "me"
 
 
 def collect(source: str, batches: Iterable[Batch], columns: Columns, need_owner: bool) -> Cells:
@@ -29,11 +30,12 @@ def collect(source: str, batches: Iterable[Batch], columns: Columns, need_owner:
     usual = {role: pl.coalesce(f":{name}" for name in names) for role, names in chosen.items()}
     cells = Cells(raw.select("file", "row", **usual), chosen)
     cells = infer_roles(cells, raw, found.likely, columns, need_owner)
-    if "owner" not in cells.table and found.named.keys() & MARKS:
-        give_one_owner(cells)
+    is_download = "owner" not in cells.table and bool(found.named.keys() & MARKS)
+    if is_download:
         mend_captions(cells, raw, columns)
-    elif need_owner and columns.ignores_owner:
-        give_one_owner(cells)
+    if is_download or (need_owner and columns.ignores_owner):
+        cells.table = cells.table.with_columns(owner=pl.lit(ONLY_OWNER))
+        cells.origins["owner"] = []
     columns.require(source, cells.origins, list(found.named), need_owner)
     for role in cells.origins.keys() - {"image_features"}:
         refuse_rows(
@@ -70,14 +72,12 @@ class _Gathered:
                 kept[f":{name}"] = self.vectors.append(places, values)
             elif role:
                 kept[f":{name}"] = _as_text(role, values, places)
-            elif likely := self._likely_role(name, values):
-                kept[f":{name}"] = _as_text(likely, values)
+            else:
+                if name not in self.likely and (role := likely_role(name, values)) is not None:
+                    self.likely[name] = role if self._columns.may_infer(role) else ""
+                if role := self.likely.get(name):
+                    kept[f":{name}"] = _as_text(role, values)
         return places.with_columns(**kept)
-
-    def _likely_role(self, name: str, values: Column) -> str | None:
-        if name not in self.likely and (role := likely_role(name, values)) is not None:
-            self.likely[name] = role if self._columns.may_infer(role) else ""
-        return self.likely.get(name)
 
 
 def _flattened(columns: dict[str, Column], depth: int = 0) -> Iterator[tuple[str, Column]]:

@@ -8,15 +8,9 @@ from fashion_its.posts.cells import Cells
 from fashion_its.posts.columns import Columns
 from fashion_its.posts.inference import merged
 
-OWNER = "me"
 MARKS = {"media.creation_timestamp", "attachments.data.media.uri", "data.post", "tweet.full_text"}
 # Where Facebook and Instagram keep the caption. Facebook's `title` is "Ann added a photo".
 _CAPTIONS = [("data.post", "attachments.data.media.description"), ("title", "media.title")]
-
-
-def give_one_owner(cells: Cells) -> None:
-    cells.table = cells.table.with_columns(owner=pl.lit(OWNER))
-    cells.origins["owner"] = []
 
 
 def mend_captions(cells: Cells, raw: pl.DataFrame, columns: Columns) -> None:

@@ -21,19 +21,19 @@ def infer_roles(
 ) -> Cells:
     """`raw` holds each column that is `likely` to play a role as `:name`, and the usual ones."""
     usual = cells.origins
+    # An empty column under a usual name must not hide the dates or photos beside it.
+    is_taken = {"time": cells.has_any("time", "date"), "image": cells.has_any("image")}
     offers = {
         role: _fields([name for name in likely if likely[name] == role], role)
         for role in KNOWN_NAMES
-        if role in likely.values() and _is_open(cells.table, role)
+        if role in likely.values() and not is_taken.get(role, role in usual)
     }
     first = {role: fields[0] for role, fields in offers.items()}
     owner = usual.get("owner") or first.get("owner")
     found = {} if columns.is_deliberate(usual) else _text_roles(raw, first, usual, owner)
     if "time" in offers:
         found |= _the_only(raw, "time", offers["time"], matters=bool(owner) or need_owner)
-    elif (
-        UNIX_TIME in likely.values() and _is_open(cells.table, "time") and columns.may_infer("time")
-    ):
+    elif UNIX_TIME in likely.values() and not is_taken["time"] and columns.may_infer("time"):
         names = listed(name for name in likely if likely[name] == UNIX_TIME)
         say(
             f"{raw['file'][0]}: {names} may hold Unix times, and is not used. If it dates the "
@@ -57,14 +57,6 @@ def merged(raw: pl.DataFrame, role: str, field: Field) -> pl.Series:
         cells = [pl.when(~cell.str.contains(f"{VIDEO_NAME}$")).then(cell) for cell in cells]
     joined = pl.concat_str(cells, separator=" ", ignore_nulls=True)
     return raw.select(joined if role == "hashtags" else pl.coalesce(cells)).to_series()
-
-
-def _is_open(table: pl.DataFrame, role: str) -> bool:
-    if role not in ("time", "image"):
-        return role not in table
-    # An empty column under a usual name must not hide the dates or photos beside it.
-    names = ("time", "date") if role == "time" else (role,)
-    return not any(any(table[name]) for name in names if name in table)
 
 
 def _fields(names: list[str], role: str) -> list[Field]:

@@ -10,7 +10,7 @@ from fashion_its.posts.cells import VIDEO_NAME, Column, cell_text
 from fashion_its.posts.columns import ALIASES, TEXT, name_key
 from fashion_its.posts.photo_paths import PHOTO_NAME, WEB
 from fashion_its.posts.text import MISSING
-from fashion_its.posts.times import look_like_dates
+from fashion_its.posts.times import from_words
 
 # What other programs call each role, the likeliest first.
 _EXPORT_NAMES = {
@@ -49,6 +49,14 @@ _UNRELATED = re.compile(
     r"|(user|owner|author|account|profile|shop|comment|repl|quoted|retweeted|music)\w*[./]"
 )
 _PHOTO_WORD = re.compile(r"(?i)image|img|photo(?!grapher)|pic(?:ture)?(?![a-z])|thumb|\bcover")
+_DATE_WORD = (
+    r"(?:\b(?:date|datum|day|when|ts|epoch|unix|utc|created|creation|posted|published|taken|added"
+    r"|updated|modified|uploaded)|time|stamp| at$)\b(?!.*\b(?:id|by|count|spent|price)$)"
+)
+# Unix time, the digits of a date, or a spreadsheet's days.
+_DATE_NUMBER = r"(?:1\d{9}(?:\d{3}){0,3}|(?:19|20)\d\d[01]\d[0-3]\d(?:\d{6})?|4\d{4})(?:\.\d+)?"
+# Dates that cannot be read: they are better refused than passed over.
+_UNREADABLE = r"\w+ \w+ ago|[0-3]?\d\.? (?:de )?[^\W\d]{3,10}\.? (?:de )?20\d\d(?:.*\d:\d\d.*)?"
 
 
 def role_by_name(name: str) -> str:
@@ -90,6 +98,24 @@ def likely_role(name: str, values: Column) -> str | None:
     names_photos = _PHOTO_WORD.search(name) and not re.search("(?i)page|post|source", name)
     if most(rf"""(?:{suffix})(?:$|[?,;|'"])""") or (names_photos and most(WEB)):
         return "image"
-    if look_like_dates(name, sample):
+    if _look_like_dates(name, sample):
         return "time"
     return UNIX_TIME if most(r"^1[2-9]\d{8}(\d{3})?$") and not _SERIAL.search(name) else ""
+
+
+def _look_like_dates(name: str, sample: list[str]) -> bool:
+    """Whether most values are dates. Bare numbers and `1.2.10` count only under a date's name."""
+    words = re.sub(r"(?<=[a-z])(?=[A-Z])|[\W_]+", " ", name).lower()
+    is_named = re.search(_DATE_WORD, words)
+    if re.search("size|version", words):  # 10/12/14
+        return False
+    evident = _UNREADABLE + (rf"|{_DATE_NUMBER}|.*\D20\d\d\b.*|20\d\d-.*" if is_named else "")
+    short = [text.strip() for text in sample if len(text) < 80]
+    if 2 * sum(bool(re.fullmatch(evident, text)) for text in short) > len(sample):
+        return True
+    shape = r"\d\D+\d" if is_named else r"^(?=.*\d\D+\d).*(?:(?:19|20)\d\d|[:/]|[a-zA-Z]{3})"
+    spellings = pl.DataFrame({"time": [text for text in short if re.search(shape, text)]})
+    return 2 * spellings.height > len(sample) and any(
+        2 * from_words(spellings, order).dt.year().is_between(1970, 2100).sum() > len(sample)
+        for order in ("dmy", "mdy")
+    )

@@ -1,7 +1,6 @@
 """Where each post's photo is on this machine. Nothing is opened or downloaded."""
 
 import os
-import re
 from pathlib import Path
 from urllib.parse import unquote
 
@@ -9,14 +8,13 @@ import polars as pl
 
 from fashion_its.errors import InputError
 from fashion_its.posts.checks import quoted, say
+from fashion_its.posts.listing import SUFFIXES, files_under, is_photo
 from fashion_its.posts.text import unless_missing
 
-SUFFIXES = ".jpg .jpeg .png .webp .jfif .gif .bmp .tif .tiff .avif .heic .heif".split()  # noqa: SIM905
 PHOTO_NAME = rf"\.(?i:{'|'.join(suffix[1:] for suffix in SUFFIXES)})"
 WEB = r"^(?i:https?:)?//"
 # A web address, or a path on a Windows drive.
 _ELSEWHERE = r"^(?:[a-zA-Z][a-zA-Z0-9+]*:)?//|^[a-zA-Z]:/"
-_LITTER = {"__MACOSX", "Thumbs.db", "desktop.ini", "@eaDir"}
 
 
 def locate_photos(posts: pl.DataFrame, photos: Path | None, inferred: bool) -> pl.Series:
@@ -120,28 +118,6 @@ def _longest_tail(photos: Path, present: set[str], owner: str | None, address: s
                     if os.path.isfile(f"{photos}/{name}"):  # noqa: PTH113 (Path's may raise.)
                         return name
     return parts[-1]
-
-
-def is_photo(path: Path) -> bool:
-    return path.suffix.lower() in SUFFIXES
-
-
-def files_under(folder: Path, ancestors: frozenset[Path] = frozenset()) -> list[Path]:
-    """All but hidden files, with 2.jpg before 10.jpg. Links are followed, but not in circles."""
-    real = folder.resolve()
-    if real in ancestors:
-        return []
-    with os.scandir(folder) as listing:
-        entries = [e for e in listing if not e.name.startswith(".") and e.name not in _LITTER]
-    files = []
-    for entry in sorted(entries, key=lambda entry: _natural_order(entry.name)):
-        path = folder / entry.name
-        files += files_under(path, ancestors | {real}) if entry.is_dir() else [path]
-    return files
-
-
-def _natural_order(name: str) -> tuple[str, str]:
-    return re.sub("[0-9]+", lambda digits: digits[0].zfill(30), name.casefold()), name
 
 
 def named_folder(option: str) -> Path | None:

@@ -5,7 +5,6 @@ format; general date parsers take a minute for a million rows, and guess where t
 """
 
 import datetime
-import re
 
 import polars as pl
 
@@ -29,32 +28,6 @@ _FILLER = r"\b(?:(?:mon|tues?|wed(?:nes)?|thu(?:rs?)?|fri|sat(?:ur)?|sun)(?:day)
 _DAY_FORMATS = ["%Y/%m/%d", "%Y/%B/%d", "%d/%B/%Y", "%B/%d/%Y", "%d/%B/%y", "%B/%d/%y"]
 _DAY_AND_MONTH = r"^([0-9]{1,2})/([0-9]{1,2})/(?:[0-9]{2}|[0-9]{4})$"
 _SPREADSHEET_EPOCH_DAYS = 25_569
-_DATE_WORD = (
-    r"(?:\b(?:date|datum|day|when|ts|epoch|unix|utc|created|creation|posted|published|taken|added"
-    r"|updated|modified|uploaded)|time|stamp| at$)\b(?!.*\b(?:id|by|count|spent|price)$)"
-)
-# Unix time, the digits of a date, or a spreadsheet's days.
-_DATE_NUMBER = r"(?:1\d{9}(?:\d{3}){0,3}|(?:19|20)\d\d[01]\d[0-3]\d(?:\d{6})?|4\d{4})(?:\.\d+)?"
-# Dates that cannot be read: they are better refused than passed over.
-_UNREADABLE = r"\w+ \w+ ago|[0-3]?\d\.? (?:de )?[^\W\d]{3,10}\.? (?:de )?20\d\d(?:.*\d:\d\d.*)?"
-
-
-def look_like_dates(name: str, sample: list[str]) -> bool:
-    """Whether most values are dates. Bare numbers and `1.2.10` count only under a date's name."""
-    words = re.sub(r"(?<=[a-z])(?=[A-Z])|[\W_]+", " ", name).lower()
-    is_named = re.search(_DATE_WORD, words)
-    if re.search("size|version", words):  # 10/12/14
-        return False
-    evident = _UNREADABLE + (rf"|{_DATE_NUMBER}|.*\D20\d\d\b.*|20\d\d-.*" if is_named else "")
-    short = [text.strip() for text in sample if len(text) < 80]
-    if 2 * sum(bool(re.fullmatch(evident, text)) for text in short) > len(sample):
-        return True
-    shape = r"\d\D+\d" if is_named else r"^(?=.*\d\D+\d).*(?:(?:19|20)\d\d|[:/]|[a-zA-Z]{3})"
-    spellings = pl.DataFrame({"time": [text for text in short if re.search(shape, text)]})
-    return 2 * spellings.height > len(sample) and any(
-        2 * _from_words(spellings, order).dt.year().is_between(1970, 2100).sum() > len(sample)
-        for order in ("dmy", "mdy")
-    )
 
 
 def parse_times(cells: pl.DataFrame, date_order: str) -> pl.Series:
@@ -77,7 +50,7 @@ def parse_times(cells: pl.DataFrame, date_order: str) -> pl.Series:
     parsed = pl.concat(
         [
             numbers.select("time", utc=_from_numbers(numbers["time"])),
-            words.select("time", utc=_from_words(words, date_order)),
+            words.select("time", utc=from_words(words, date_order)),
         ]
     )
     cells = cells.join(parsed, on="time", how="left", maintain_order="left")
@@ -113,7 +86,7 @@ def _from_numbers(text: pl.Series) -> pl.Series:
     return pl.select(pl.when(time > datetime.datetime(1, 1, 2)).then(time)).to_series()
 
 
-def _from_words(spellings: pl.DataFrame, date_order: str) -> pl.Series:
+def from_words(spellings: pl.DataFrame, date_order: str) -> pl.Series:
     text = (
         spellings["time"]
         .str.normalize("NFKC")

@@ -10,8 +10,8 @@ from fashion_its.posts.checks import refuse_rows
 from fashion_its.posts.collect import collect
 from fashion_its.posts.columns import Columns
 from fashion_its.posts.formats import delimited
+from fashion_its.posts.listing import files_under, is_photo
 from fashion_its.posts.names import tidy_name
-from fashion_its.posts.photo_paths import files_under, is_photo
 from fashion_its.posts.schema import TableOptions
 from fashion_its.posts.text import trimmed
 

@@ -9,7 +9,7 @@ from fashion_its.errors import InputError
 from fashion_its.posts.cells import Cells
 from fashion_its.posts.checks import MAX_CELL_CHARACTERS
 from fashion_its.posts.formats.streams import open_text
-from fashion_its.posts.photo_paths import files_under, is_photo
+from fashion_its.posts.listing import files_under, is_photo
 
 # Instaloader names a post's files by its time, and numbers the photos of a post with several.
 _INSTALOADER = re.compile(r"(\d{4}-\d\d-\d\d_\d\d-\d\d-\d\d_UTC)(?:_\d+)?")

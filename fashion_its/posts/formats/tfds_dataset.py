@@ -32,8 +32,7 @@ def read(folder: Path, columns: Columns, need_owner: bool) -> Cells:
     cells = collect(str(folder), tfds_shards.batches(info), columns, need_owner)
     if "owner" not in cells.table:
         return cells
-    is_dated = any(any(cells.table[name]) for name in ("time", "date") if name in cells.table)
-    if not is_dated and not info.disable_shuffling:
+    if not cells.has_any("time", "date") and not info.disable_shuffling:
         say(
             f"{folder} has no time field, and TFDS shuffles records as it writes them, so each "
             "owner's posts are in no meaningful order. If a field orders them, set "
