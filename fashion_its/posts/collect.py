@@ -31,11 +31,11 @@ def collect(source: str, batches: Iterable[Batch], columns: Columns, need_owner:
     cells = Cells(raw.select("file", "row", **usual), chosen)
     cells = infer_roles(cells, raw, found.likely, columns, need_owner)
     is_download = "owner" not in cells.table and bool(found.named.keys() & MARKS)
-    if is_download:
-        mend_captions(cells, raw, columns)
     if is_download or (need_owner and columns.ignores_owner):
         cells.table = cells.table.with_columns(owner=pl.lit(ONLY_OWNER))
         cells.origins["owner"] = []
+    if is_download:
+        mend_captions(cells, raw, columns)
     columns.require(source, cells.origins, list(found.named), need_owner)
     for role in cells.origins.keys() - {"image_features"}:
         refuse_rows(
