@@ -82,8 +82,8 @@ def _targets(photos: Path, out: Path) -> dict[str, Outputs]:
 def _require_replaceable(path: Path) -> None:
     """Refuses a user's file at `path`, or where one of its folders must go."""
     taken = next(filter(os.path.lexists, (path, *path.parents)))
-    is_ours = lists_our_labels if path.name == NAMES_FILE else is_untouched
-    if not (is_ours(path) if taken == path else taken.is_dir()):
+    is_ours = lists_our_labels(path) if path.name == NAMES_FILE else is_untouched(path)
+    if path.is_symlink() or not (is_ours if taken == path else taken.is_dir()):
         raise InputError(
             f"{taken} is in the way: it has been edited, or this release's parse did not write it. "
             "Move it away, or choose another --out."
