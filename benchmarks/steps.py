@@ -51,7 +51,7 @@ def peer_seconds(job: Job, make: Callable[..., Any], steps: int, check: Job | No
     trainer = make(job.inputs, state.variables)
     batches = [trainer.inputs(draw) for draw in draws(job, steps)]
     check = check or job
-    ours = Runner(check, device_mesh(1), state, check.placement(1)).advance(1).sums.loss
+    ours = Runner(check, device_mesh(1), state, check.placement(1)).advance(1).metrics.loss[0]
     with torch.compiler.set_stance("force_eager"), torch.no_grad():
         trainer.model.eval()
         np.testing.assert_allclose(trainer.loss(*batches[0]).item(), ours, rtol=2e-3)

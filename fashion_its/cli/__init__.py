@@ -5,11 +5,14 @@ import logging
 import os
 import signal
 import sys
+import time
 
 from fashion_its.cli import flags
 from fashion_its.errors import InputError, PeerLostError, PreemptedError, RunError
 
 _PEER_WORDS = ("gloo", "nccl", "coordination", "barrier", "heartbeat", "unavailable")
+_AGREED_CODES = (InputError.exit_code, PreemptedError.exit_code)  # All hosts end with them.
+_LAST_WORDS_SECONDS = 1  # JAX aborts the other hosts once the first has gone.
 
 
 def main() -> None:
@@ -28,7 +31,7 @@ def main() -> None:
         sys.unraisablehook = _unless_after_failed_save
         signal.signal(signal.SIGTERM, _terminate)
         importlib.import_module("fashion_its.cli.commands").run(command)
-    except (InputError, RunError, PeerLostError, PreemptedError) as error:
+    except (InputError, RunError, PreemptedError) as error:
         _leave(str(error), error.exit_code)
     except BrokenPipeError:  # The reader, such as `head`, has had enough.
         os._exit(0)
@@ -60,6 +63,8 @@ def _unless_after_failed_save(unraisable: "sys.UnraisableHookArgs") -> None:
 
 def _leave(message: str, code: int) -> None:
     print(f"fashion-its: {message}", file=sys.stderr, flush=True)
-    if code in (PeerLostError.exit_code, 128 + signal.SIGTERM):
-        os._exit(code)  # JAX's exit handler would wait for the other hosts.
+    jax = sys.modules.get("jax")
+    if jax and jax.distributed.is_initialized() and code not in _AGREED_CODES:
+        time.sleep(_LAST_WORDS_SECONDS * (jax.process_index() == 0))
+        os._exit(code)  # The exit handlers of JAX and Orbax would wait for the other hosts.
     sys.exit(code)

@@ -65,6 +65,11 @@ def gather(value: T) -> list[T]:
     return [json.loads(row.tobytes()) for row in multihost_utils.process_allgather(padded)]
 
 
+def broadcast(tree: T) -> T:
+    """The first host's NumPy arrays, in place of each host's own of the same shapes."""
+    return multihost_utils.broadcast_one_to_all(tree) if jax.process_count() > 1 else tree
+
+
 def barrier() -> None:
     """Waits in the coordination service, since a collective gives up on a host that is busy."""
     if jax.process_count() > 1:
@@ -88,6 +93,6 @@ def together(work: Callable[[], T]) -> T:
     return result
 
 
-def on_first(work: Callable[[], object]) -> None:
-    """Runs `work` on the first host while the others wait for its outcome."""
-    together(work if is_first() else lambda: None)
+def on_first(work: Callable[[], T]) -> T | None:
+    """Runs `work` on the first host while the others wait for its outcome, and get None."""
+    return together(lambda: work() if is_first() else None)

@@ -1,4 +1,8 @@
-"""A run's latest and best states, saved in the background by Orbax on a disk or in a bucket."""
+"""A run's latest and best states, saved in the background by Orbax on a disk or in a bucket.
+
+The state is replicated, so the first host saves it alone. When all hosts write and one of them
+fails, Orbax leaves the others waiting, and that one never reports its error.
+"""
 
 import contextlib
 import dataclasses
@@ -8,15 +12,14 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
-import jax
 import orbax.checkpoint as ocp
 from etils import epath
-from jax.sharding import Mesh, NamedSharding
 from orbax.checkpoint import checkpoint_managers as policies
 
-from fashion_its.errors import InputError, PeerLostError, RunError
-from fashion_its.runtime.mesh import REPLICATED
+from fashion_its.errors import InputError, RunError
 from fashion_its.training.step import State
+
+FIRST_HOST = ocp.options.MultiprocessingOptions(active_processes={0})
 
 
 @dataclasses.dataclass
@@ -30,10 +33,9 @@ class Progress:
 
 
 class Checkpoints(contextlib.AbstractContextManager):
-    """All hosts call each method together. Leaving the context waits for the last save."""
+    """The first host's. Leaving the context waits for the last save."""
 
-    def __init__(self, folder: epath.Path, mesh: Mesh) -> None:
-        self._sharding, self._asked = NamedSharding(mesh, REPLICATED), 0
+    def __init__(self, folder: epath.Path) -> None:
         score = operator.itemgetter("validation")
         best = policies.BestN(get_metric_fn=score, n=1, keep_checkpoints_without_metrics=False)
         options = ocp.CheckpointManagerOptions(
@@ -41,19 +43,18 @@ class Checkpoints(contextlib.AbstractContextManager):
             best_fn=score,
             preservation_policy=policies.AnyPreservationPolicy([policies.LatestN(1), best]),
             cleanup_tmp_directories=True,
+            create=False,
+            multiprocessing_options=FIRST_HOST,
         )
+        folder.mkdir(exist_ok=True)
         self._manager = ocp.CheckpointManager(folder, options=options)
         self.latest_step: int | None = self._manager.latest_step()
         self.best_step: int | None = self._manager.best_step()
 
     def restore(self, step: int, like: State) -> tuple[State, Progress]:
-        """On this mesh, whatever the one that saved it."""
-
-        def target(leaf: Any) -> jax.ShapeDtypeStruct:
-            return jax.ShapeDtypeStruct(leaf.shape, leaf.dtype, sharding=self._sharding)
-
-        state = ocp.args.StandardRestore(jax.tree.map(target, like))
-        items = ocp.args.Composite(state=state, progress=ocp.args.JsonRestore())
+        items = ocp.args.Composite(
+            state=ocp.args.StandardRestore(like), progress=ocp.args.JsonRestore()
+        )
         try:
             saved = self._manager.restore(step, args=items)
         except Exception as error:
@@ -62,7 +63,7 @@ class Checkpoints(contextlib.AbstractContextManager):
         return saved["state"], Progress(**saved["progress"])
 
     def save(self, state: State, progress: Progress) -> None:
-        """Returns once the state is copied. Older checkpoints go only when this one is whole."""
+        """Returns at once. Older checkpoints go only when this one is whole."""
         self.wait()
         self.latest_step = step = int(state.step)
         is_best = progress.best_score is not None and progress.best_step == step
@@ -72,32 +73,19 @@ class Checkpoints(contextlib.AbstractContextManager):
         with self._reported():
             self._manager.save(step, args=items, metrics=metrics, force=True)
 
-    def check(self) -> None:
-        """Raises if the save in the background has failed."""
-        with self._reported():
-            self._manager.check_for_errors()
-
     def wait(self) -> None:
+        """An error in the background shows only here."""
         with self._reported():
             self._manager.wait_until_finished()
 
-    def reached_preemption(self, step: int) -> bool:
-        """Whether any host has had SIGTERM. JAX says so at one step, so each is asked about."""
-        steps, self._asked = range(self._asked + 1, step + 1), step
-        return jax.process_count() > 1 and any(map(self._manager.reached_preemption, steps))
-
     def __exit__(self, kind: Any, error: BaseException | None, traceback: Any) -> None:
-        # After a failure on one host alone, the others would never join the wait.
-        if error is None or jax.process_count() == 1:
-            with contextlib.suppress(*[RunError] * bool(error)), self._reported():
-                self._manager.close()
+        with contextlib.suppress(*[RunError] * bool(error)), self._reported():
+            self._manager.close()
 
     @contextlib.contextmanager
     def _reported(self) -> Iterator[None]:
         try:
             yield
-        except (jax.errors.JaxRuntimeError, TimeoutError) as error:
-            raise PeerLostError(error) from error
         except Exception as error:  # TensorStore reports a full disk as a ValueError.
             code = re.search(r"os_error_code='(\d+)'", str(error))
             raise RunError(

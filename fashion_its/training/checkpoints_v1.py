@@ -10,7 +10,7 @@ from etils import epath
 
 from fashion_its.errors import InputError
 from fashion_its.models.method import Variables
-from fashion_its.training.checkpoints import Progress
+from fashion_its.training.checkpoints import FIRST_HOST, Progress
 from fashion_its.training.step import State
 
 
@@ -31,8 +31,10 @@ def read(path: epath.Path, like: State) -> tuple[State, Progress, Variables]:
         name = jax.tree_util.keystr(keys, simple=True, separator="-")
         return arrays[name.replace("state-opt_state", "state-optimizer")]
 
+    handler = ocp.PyTreeCheckpointHandler(multiprocessing_options=FIRST_HOST)
+    reader = ocp.Checkpointer(handler, multiprocessing_options=FIRST_HOST)
     try:
-        arrays = ocp.PyTreeCheckpointer().restore(path / "arrays")
+        arrays = reader.restore(path / "arrays")
         notes = json.loads((path / "progress" / "metadata").read_bytes())
         tree = jax.tree.map_with_path(stored, {"state": like, "best": like.served})
     except Exception as error:

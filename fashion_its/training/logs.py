@@ -23,7 +23,7 @@ def read_log(workdir: files.Location) -> list[dict[str, float]]:
     return rows
 
 
-class Logs:
+class Logs(contextlib.AbstractContextManager):
     """Forgets what a killed run logged after its last checkpoint, as those steps are run again."""
 
     def __init__(self, workdir: epath.Path, step: int) -> None:
@@ -55,9 +55,6 @@ class Logs:
         if self._staging:
             for path in [self._local / "metrics.jsonl", *self._local.glob("tensorboard/*")]:
                 files.copy(path, self._workdir / path.relative_to(self._local))
-
-    def __enter__(self) -> None:
-        pass
 
     def __exit__(self, *error: object) -> None:
         with contextlib.suppress(OSError):  # `_send` has already reported it.

@@ -13,7 +13,7 @@ class Meter:
         self._last: dict[str, float] = {}
 
     def add(self, log: Log, seconds: float) -> None:
-        self._sums += np.array([log.steps, seconds, *log.sums])
+        self._sums += np.array([log.steps, seconds, *(x.sum(dtype=float) for x in log.metrics)])
 
     def read(self) -> dict[str, float]:
         runner, job = self._runner, self._runner.job

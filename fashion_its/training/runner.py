@@ -16,7 +16,7 @@ from fashion_its.training import costs
 from fashion_its.training.job import Job
 from fashion_its.training.loss import Fetched
 from fashion_its.training.placement import Placement
-from fashion_its.training.step import Log, State, run_steps
+from fashion_its.training.step import MOST_STEPS_A_DISPATCH, Log, Metrics, State, run_steps
 
 _log = logging.getLogger(__name__)
 _STORE_SHARE = 0.6  # of a device's memory
@@ -53,16 +53,16 @@ class Runner:
 
     def advance(self, steps: int) -> Log:
         """Runs at least one step and at most `steps`. The log holds those that ran."""
-        steps = 1 if self._feeder else steps
+        steps = 1 if self._feeder else min(steps, MOST_STEPS_A_DISPATCH)
         while True:
             self.state, log = run_steps(*self._arguments(steps))
             log = jax.device_get(log)
             self.step += int(log.steps)
-            if log.steps < steps and np.isfinite(log.sums.loss):
+            if log.steps < steps and np.isfinite(log.metrics.loss).all():
                 self.placement = self.placement.grown(log.needed)
                 _log.info("Step %d is unusually large; compiling for more capacity.", self.step + 1)
             if log.steps:
-                return log
+                return log._replace(metrics=Metrics._make(x[: log.steps] for x in log.metrics))
 
 
 class _Feeder:

@@ -17,6 +17,8 @@ from fashion_its.store.shards import STORE_SPECS, Store
 from fashion_its.training.loss import Aux, Fetched, Loss
 from fashion_its.training.placement import Capacity
 
+MOST_STEPS_A_DISPATCH = 256
+
 
 class State(NamedTuple):
     """With the data, all that decides the rest of a run: the random state is (seed, step)."""
@@ -33,16 +35,14 @@ class State(NamedTuple):
 
 
 class Metrics(NamedTuple):
-    """Of one step, or their sums over several."""
-
-    loss: Float[Array, ""]
-    negatives: Float[Array, ""]
-    gradient_norm: Float[Array, ""]
+    loss: Float[Array, "*steps"]
+    negatives: Float[Array, "*steps"]
+    gradient_norm: Float[Array, "*steps"]
 
 
 class Log(NamedTuple):
     steps: Int[Array, ""]  # that were applied
-    sums: Metrics
+    metrics: Metrics  # of each
     needed: Capacity  # by the last step tried
 
 
@@ -144,15 +144,19 @@ def run_steps(
         first = state.step
 
         def goes_on(carry: tuple[State, Log]) -> Array:
-            done, sums, needed = carry[1]
-            return (done < steps) & jnp.isfinite(sums.loss) & loss.placement.fits(needed)
+            done, metrics, needed = carry[1]
+            return (done < steps) & jnp.isfinite(metrics.loss).all() & loss.placement.fits(needed)
 
         def advance(carry: tuple[State, Log]) -> tuple[State, Log]:
             state, metrics, needed = _step(loss, optimizer, carry[0], store, index, fetched)
-            return state, Log(state.step - first, optax.tree.add(carry[1].sums, metrics), needed)
+            done, before, _ = carry[1]
+            metrics = jax.tree.map(lambda old, new: old.at[done].set(new), before, metrics)
+            return state, Log(state.step - first, metrics, needed)
 
         nothing = jax.tree.map(lambda _: jnp.zeros((), jnp.int32), loss.placement.capacity)
-        log = Log(jnp.zeros((), jnp.int32), Metrics(*jnp.zeros(3)), nothing)
+        log = Log(
+            jnp.zeros((), jnp.int32), Metrics(*jnp.zeros((3, MOST_STEPS_A_DISPATCH))), nothing
+        )
         return jax.lax.while_loop(goes_on, advance, (state, log))
 
     specs = (REPLICATED, STORE_SPECS, REPLICATED, SHARDED, REPLICATED)

@@ -3,6 +3,7 @@
 import contextlib
 import json
 import os
+import resource
 import shutil
 import signal
 import socket
@@ -126,6 +127,16 @@ def test_storage_that_hosts_do_not_share_is_an_error_on_both(tmp_path):
         folder.mkdir()
     with started(arguments("train", JOB, workdir="run"), folders) as hosts:
         assert all("does not see the files" in errors for _, errors in finish(hosts, code=2))
+
+
+def test_a_save_that_fails_ends_both_hosts(tmp_path):
+    with started(arguments("train", JOB, {"config.train.steps": 10**6}, workdir=tmp_path)) as hosts:
+        wait_for_step(hosts, tmp_path, 20)
+        resource.prlimit(hosts[0].pid, resource.RLIMIT_FSIZE, (8000, 8000))  # The logs are smaller.
+        (_, first), (_, second) = (host.communicate(timeout=40) for host in hosts)
+    assert [host.returncode for host in hosts] == [3, 3]
+    assert all("File too large" in errors for errors in (first, second))
+    assert "Traceback" not in first + second
 
 
 def test_a_lost_peer_ends_the_run(tmp_path):

@@ -37,3 +37,18 @@ def test_paper_learns(tmp_path):
         recalls.append(run_json("evaluate", workdir=tmp_path)["recall@10"])
     untrained, trained = recalls  # About 0.2 and 0.55, for owners that it has not seen.
     assert trained > max(untrained + 0.15, 5 * 10 / 150)  # Chance is 10 of the pool's 150 posts.
+
+
+def test_the_log_has_the_norm_of_the_gradient_and_the_rate_warms_up(tmp_path):
+    settings = {"momentum": 0, "log_every": 1, "eval_every": 0, "warmup_steps": 2, "set_size": 2}
+    options = {f"config.train.{key}": value for key, value in settings.items()}
+    options |= {"config": "paper", "config.model.width": 4, "config.model.metric": "average"}
+    options |= {"data": "synthetic:owners=40,posts=4,image=4,vocabulary=0", "workdir": tmp_path}
+    points = []
+    for steps in range(4):
+        run("train", options, {"config.train.steps": steps}, encode=False)
+        params = [w.ravel() for name, w in sorted(weights(tmp_path).items()) if "params" in name]
+        points.append(np.concatenate(params))
+    moves = np.linalg.norm(np.diff(points, axis=0), axis=1)
+    norms = [row["gradient_norm"] for row in read_log(tmp_path)]
+    np.testing.assert_allclose(moves / [5e-4, 1e-3, 1e-3], norms, rtol=0.02)
