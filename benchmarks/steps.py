@@ -10,7 +10,7 @@ import numpy as np
 import torch
 
 from benchmarks.peers import item_to_set, pcd
-from benchmarks.peers.layers import DEVICE, wait
+from benchmarks.peers.layers import DEVICE, as_cuda_graph, wait
 from benchmarks.timing import Row, compared, race
 from fashion_its.datasets.synthetic import PAPER_SHAPE
 from fashion_its.runtime.mesh import device_mesh
@@ -47,25 +47,29 @@ def seconds_in_train(job: Job, data: str, steps: int) -> float:
 
 def peer_seconds(job: Job, make: Callable[..., Any], steps: int, check: Job | None = None) -> float:
     """The peer's time for a step, once its first loss has been found equal to ours."""
+    torch.compiler.reset()  # Else a second size would be compiled for any size, which is slower.
     state = jax.device_get(job.first_state())
     trainer = make(job.inputs, state.variables)
     batches = [trainer.inputs(draw) for draw in draws(job, steps)]
-    check = check or job
-    ours = Runner(check, device_mesh(1), state, check.placement(1)).advance(1).metrics.loss[0]
-    with torch.compiler.set_stance("force_eager"), torch.no_grad():
-        trainer.model.eval()
+    same = check or job
+    ours = Runner(same, device_mesh(1), state, same.placement(1)).advance(1).metrics.loss[0]
+    # `check` has no dropout, and the peer without it is not worth compiling.
+    with torch.compiler.set_stance("force_eager" if check else "default"):
+        trainer.model.train(not check)
         np.testing.assert_allclose(trainer.loss(*batches[0]).item(), ours, rtol=2e-3)
         trainer.model.train()
+    step = trainer.step
+    if trainer.tuned and not trainer.packed and not ON_CPU:  # Packed words vary in shape.
+        step = as_cuda_graph(step, batches[0])
 
     def work() -> None:
         for batch in batches:
-            trainer.step(*batch)
+            step(*batch)
         wait()
 
     if trainer.tuned:
         work()
-        return race({"peer": work})["peer"] / steps
-    return race({"peer": work}, rounds=2)["peer"] / steps
+    return race({"peer": work}, rounds=3 if trainer.tuned else 2)["peer"] / steps
 
 
 def item_to_set_step(

@@ -1,6 +1,6 @@
 """PyTorch layers that take their weights from ours."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
@@ -41,3 +41,23 @@ def autocast(enabled: bool) -> torch.autocast:
 def wait() -> None:
     if DEVICE.type == "cuda":
         torch.cuda.synchronize()
+
+
+def as_cuda_graph(step: Callable[..., None], example: tuple[Any, ...]) -> Callable[..., None]:
+    """A whole step as one launch, which is PyTorch's remedy for many small kernels."""
+    static = [x.clone() if torch.is_tensor(x) else x for x in example]
+    stream, graph = torch.cuda.Stream(), torch.cuda.CUDAGraph()
+    wait()
+    with torch.cuda.stream(stream):
+        for _ in range(2):
+            step(*static)
+    with torch.cuda.graph(graph, stream=stream, capture_error_mode="thread_local"):
+        step(*static)
+
+    def replay(*inputs: Any) -> None:
+        for old, new in zip(static, inputs, strict=True):
+            if torch.is_tensor(old):
+                old.copy_(new)
+        graph.replay()
+
+    return replay

@@ -41,10 +41,14 @@ class Model(nn.Module):
 
 
 class Trainer:
+    packed = False
+
     def __init__(self, features: PostFeatures, variables: Any, tuned: bool) -> None:
         self.model, self.tuned = Model(variables["params"], tuned).to(DEVICE), tuned
         self.images = tensor(features.dense["image"][:], FASTEST if tuned else torch.float32)
-        self.optimizer = torch.optim.Adadelta(self.model.parameters(), 1.0)
+        self.optimizer = torch.optim.Adadelta(
+            self.model.parameters(), 1.0, capturable=DEVICE.type == "cuda"
+        )
         self.forward: Callable[..., Tensor] = torch.compile(self.model) if tuned else self.model
         self.update = torch.compile(self.optimizer.step) if tuned else self.optimizer.step
 
