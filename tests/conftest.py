@@ -7,7 +7,18 @@ os.environ.setdefault("JAX_DISABLE_MOST_OPTIMIZATIONS", "1")  # Compiling is mos
 _cache = tempfile.TemporaryDirectory(prefix="fashion-its-tests-")
 os.environ["FASHION_ITS_CACHE"] = _cache.name
 
+import jax  # noqa: E402
+import jaxtyping  # noqa: E402
+import numpy as np  # noqa: E402
 import pytest  # noqa: E402
+
+# Every call into these layers has its annotations checked, the arrays' shapes included.
+CHECKED = ("runtime", "features", "models", "store", "ranking", "training")
+jaxtyping.Array = jax.Array | np.ndarray | np.generic  # as JAX's functions take them
+jaxtyping.install_import_hook(
+    [f"fashion_its.{name}" for name in CHECKED],
+    "beartype.beartype(conf=beartype.BeartypeConf(is_pep484_tower=True))",  # An int is a float.
+)
 
 from fashion_its import InputError  # noqa: E402
 from fashion_its.storage import hub  # noqa: E402

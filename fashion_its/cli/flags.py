@@ -9,7 +9,7 @@ from absl import flags
 from fashion_its.errors import InputError
 
 REQUIRED = ...
-_POSTS = "a posts table, a prepared folder, or `synthetic`"
+_POSTS = "a posts table, a prepared or TFDS folder, or `synthetic`"
 _DATA = (REQUIRED, _POSTS)
 _WORKDIR = (REQUIRED, "the run's folder")
 _CONFIG = ("default", "default, paper, pod, pcd, brands, or a Python file")

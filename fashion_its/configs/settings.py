@@ -1,6 +1,6 @@
 """Every setting: its default, the values that it takes, and what a change to it affects.
 
-The defaults are the item-to-set paper's. A run that is older than a setting has its default, so a
+The defaults make the `paper` preset. A run that is older than a setting has its default, so a
 default never changes; presets do. docs/config.md says what each setting means.
 """
 

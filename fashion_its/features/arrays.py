@@ -15,7 +15,7 @@ from jaxtyping import Float, Int
 from fashion_its.storage.caches import cache_dir
 from fashion_its.storage.files import BFLOAT16, blocks, named_errors
 
-Rows = Int[np.ndarray, " rows"]
+Rows = Int[np.ndarray, " _"]
 Fitted = dict[str, Any]  # a tree of arrays, fitted to the training posts on the host
 GIVEN = "given"  # the `FeatureSettings.image` of a table's own image_features
 TEXT_FIELDS = ("hashtags", "title")

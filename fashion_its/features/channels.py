@@ -105,7 +105,7 @@ def _fit_ngrams(table: pl.DataFrame, owners: Rows) -> tuple[Vectors, Fitted]:
 def _squared_idf(used: Rows, users: Rows, owners: np.ndarray) -> Float[np.ndarray, " buckets"]:
     """The squared inverse frequency of each n-gram, among owners rather than posts."""
 
-    def weight(count: Rows | int) -> np.ndarray:
+    def weight(count: Rows | int) -> np.ndarray | np.floating:
         return (np.log((1 + owners) / (1 + count)) + 0.1) ** 2
 
     weights = np.full(ngrams.BUCKETS, weight(0), np.float32)

@@ -3,7 +3,7 @@
 import hashlib
 from collections.abc import Container, Sequence
 from pathlib import Path
-from typing import Protocol
+from typing import Protocol, runtime_checkable
 
 import numpy as np
 import polars as pl
@@ -19,6 +19,7 @@ _GLOVE = "glove:"
 _WORDS_AT_ONCE = 20_000
 
 
+@runtime_checkable
 class Source(Protocol):
     width: int
     known: Container[str]  # words that hashtag segmentation keeps whole

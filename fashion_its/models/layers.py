@@ -25,7 +25,7 @@ class Dense(nn.Module):
     mapped: bool = False  # under vmap, where `matmul` would form a weight gradient for each set
 
     @nn.compact
-    def __call__(self, *parts: Float[Array, "*rows _"]) -> Float[Array, "*rows width"]:
+    def __call__(self, *parts: Float[Array, "*#rows _"]) -> Float[Array, "*rows width"]:
         inputs = sum(part.shape[-1] for part in parts)
         total = self.param("bias", nn.initializers.zeros, (self.width,))
         # One kernel a part: nothing is concatenated, and a frozen part needs no gradient.
@@ -61,7 +61,7 @@ class MLP(nn.Module):
         self.hidden = Dense(self.widths[0], self.dtype, 1.0, self.mapped)
         self.output = Dense(self.widths[1], self.dtype, self.gain, self.mapped)
 
-    def __call__(self, *parts: Float[Array, "*rows _"]) -> Float[Array, "*rows width"]:
+    def __call__(self, *parts: Float[Array, "*#rows _"]) -> Float[Array, "*rows width"]:
         return self.output(self.activation(self.hidden(*parts)))
 
 

@@ -14,7 +14,7 @@ def recall(
     return np.clip((k - above) / tied, 0, 1)
 
 
-def auc(positives: Scores, negatives: Scores, tie: float = 0.5) -> float:
+def auc(positives: Float[np.ndarray, " positives"], negatives: Scores, tie: float = 0.5) -> float:
     """The chance that a positive outscores a negative."""
     ordered = np.sort(negatives)
     below, up_to = np.searchsorted(ordered, positives), np.searchsorted(ordered, positives, "right")
@@ -37,7 +37,9 @@ def first_relevant_rank(scores: Scores, relevant: Relevant) -> float:
     return float(above[0] + (tied[0] + 1) / ((scores[relevant] == best).sum() + 1))
 
 
-def _standing(scores: Scores, chosen: Scores) -> tuple[np.ndarray, np.ndarray]:
+def _standing(
+    scores: Scores, chosen: Float[np.ndarray, " chosen"]
+) -> tuple[np.ndarray, np.ndarray]:
     """How many scores are above, and how many equal to, each chosen one."""
     ordered = np.sort(scores)
     up_to = np.searchsorted(ordered, chosen, "right")

@@ -20,7 +20,7 @@ from fashion_its.runtime import hosts
 from fashion_its.runtime import mesh as meshes
 from fashion_its.runtime.mesh import AXIS, REPLICATED, SHARDED
 from fashion_its.runtime.shapes import bucket, ceil_div, pad_rows, round_up
-from fashion_its.store.shards import as_floats, as_stored, host_batch
+from fashion_its.store.shards import Stored, as_floats, as_stored, host_batch
 
 Encoded = Float[np.ndarray, "posts width"]
 
@@ -48,7 +48,7 @@ class Candidates(NamedTuple):
     """Encoded posts, on the host and split over the devices."""
 
     posts: Encoded
-    shards: Float[Array, "padded width"]
+    shards: Stored
     eligible: Bool[Array, " padded"]  # False for padding, and for posts that no one may be given
 
 
@@ -163,7 +163,7 @@ def call(method: Method, name: str, variables: Variables, *arguments: Any) -> An
 class Tile(NamedTuple):
     """Some consecutive rows of one device's candidates. Reading them late spares a copy."""
 
-    shard: Float[Array, "posts width"]
+    shard: Stored
     start: Int[Array, ""]
     size: int
     fresh: Int[Array, ""]  # The last tile is moved back to fit; its rows are new from here on.
@@ -180,9 +180,7 @@ class Tile(NamedTuple):
         return as_floats(self.shard[self.start + places])
 
 
-def fold_tiles(
-    fold: Callable[[Any, Tile], Any], state: Any, shard: Float[Array, "posts width"], size: int
-) -> Any:
+def fold_tiles(fold: Callable[[Any, Tile], Any], state: Any, shard: Stored, size: int) -> Any:
     size = min(size, len(shard))
 
     def body(number: Array, state: Any) -> Any:

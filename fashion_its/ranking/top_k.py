@@ -6,7 +6,7 @@ import jax
 import numpy as np
 from jaxtyping import Float, Int
 
-from fashion_its.features.arrays import Ragged, Rows
+from fashion_its.features.arrays import Ragged
 from fashion_its.models.base import Profile
 from fashion_its.ranking.scorer import Candidates, Scorer, Sets, call, require_finite
 from fashion_its.ranking.shortlist import shortlist
@@ -86,7 +86,11 @@ def _best(
 
 
 def _call_on_rows(
-    scorer: Scorer, name: str, profiles: Profile, candidates: Candidates, rows: Rows
+    scorer: Scorer,
+    name: str,
+    profiles: Profile,
+    candidates: Candidates,
+    rows: Int[np.ndarray, "batch some"],
 ) -> np.ndarray:
     queries = candidates.posts[np.clip(rows, 0, len(candidates.posts) - 1)]
     queries = meshes.replicate(scorer.mesh, queries)

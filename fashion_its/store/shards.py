@@ -14,7 +14,7 @@ from fashion_its.runtime import mesh as meshes
 from fashion_its.runtime.shapes import bucket, ceil_div, pad_rows
 from fashion_its.storage.files import BFLOAT16
 
-Stored = UInt16[Array, "posts width"] | Float[Array, "posts width"]  # see `as_stored`
+Stored = UInt16[Array, "*posts _"] | Float[Array, "*posts _"]  # see `as_stored`
 
 
 class WordLists(NamedTuple):
@@ -152,5 +152,5 @@ def _take(array: Array, rows: Array) -> Array:
     return jnp.take(array, rows, axis=0, mode="clip")
 
 
-def as_floats(rows: Stored) -> Float[Array, "posts width"]:
+def as_floats(rows: Stored) -> Float[Array, "*posts _"]:
     return jax.lax.bitcast_convert_type(rows, jnp.bfloat16) if rows.dtype == jnp.uint16 else rows

@@ -4,9 +4,10 @@ import dataclasses
 import functools
 
 import jax
-import numpy as np
+import jax.numpy as jnp
 import polars as pl
 from jax.sharding import Mesh
+from jaxtyping import Array, UInt32
 
 from fashion_its.configs import Config
 from fashion_its.errors import InputError
@@ -95,7 +96,7 @@ class Job:
         return host_batch(self.inputs, len(self.inputs), 2, dict.fromkeys(self.inputs.words, 2))
 
     def first_state(self) -> State:
-        seed = np.uint32(self.config.seed)
+        seed = jnp.uint32(self.config.seed)
         return _first_state(self.method, self.optimizer, seed, self._example(), self.stats)
 
     def placement(self, devices: int) -> Placement:
@@ -137,6 +138,6 @@ class Validation:
 
 @functools.partial(jax.jit, static_argnums=(0, 1))
 def _first_state(
-    method: Method, optimizer: Optimizer, seed: np.uint32, example: Batch, stats: Statistics
+    method: Method, optimizer: Optimizer, seed: UInt32[Array, ""], example: Batch, stats: Statistics
 ) -> State:
     return optimizer.start(seed, method.init(jax.random.key(seed), example, stats))

@@ -75,7 +75,7 @@ def random_vgg():
 
 def test_region_features_equal_a_direct_computation():
     rng, weights = np.random.default_rng(0), random_vgg()
-    pixels, labels = rng.integers(256, size=(8, 6, 3)), rng.choice([0, 1, 5], (8, 6))
+    pixels, labels = rng.integers(256, size=(8, 6, 3), dtype="u1"), rng.choice([0, 1, 5], (8, 6))
 
     def convolve(x, layer):
         padded = np.pad(x, ((1, 1), (1, 1), (0, 0)))

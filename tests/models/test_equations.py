@@ -90,7 +90,9 @@ def test_objective_equals_its_equation_over_tiles_and_devices(name):
 
 def test_contrastive_gradient_is_finite_at_a_duplicate_of_the_set():
     objective = registry.build("train.objective", "contrastive", {}, {})
-    assert np.isfinite(jax.grad(lambda s: objective.pair(0.0, s).sum())(jnp.zeros(2))).all()
+    assert np.isfinite(
+        jax.grad(lambda s: objective.pair(jnp.zeros(()), s).sum())(jnp.zeros(2))
+    ).all()
 
 
 def test_eq_10_as_printed_only_shrinks_distances():

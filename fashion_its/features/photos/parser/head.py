@@ -78,7 +78,9 @@ def class_logits(
 
 
 def cells_to_map(
-    cells: Float[np.ndarray, "patches classes cells"], rows: int, columns: int
+    cells: Float[np.ndarray, "patches classes cells"],
+    rows: int | np.integer,
+    columns: int | np.integer,
 ) -> Float[np.ndarray, "classes height width"]:
     blocks = cells[: rows * columns].reshape(rows, columns, -1, CELLS, CELLS)
     return blocks.transpose(2, 0, 3, 1, 4).reshape(-1, rows * CELLS, columns * CELLS)
@@ -94,7 +96,7 @@ def load_head(path: Path) -> Head:
 
 
 def _gather_taps(
-    x: Float[Array, "patches 9*width"], grid: Int[Array, "2"], dilation: int
+    x: Float[Array, "patches nine_widths"], grid: Int[Array, "2"], dilation: int
 ) -> Float[Array, "patches width"]:
     """Completes a 3 x 3 convolution, on a grid whose shape is data and so compiles once."""
     rows, columns = grid
