@@ -79,11 +79,11 @@ def _loop(
             meter.add(log, seconds)
             progress.seconds = time.perf_counter() - began
 
-            # Pace. The hosts agree on a stride once, and then keep in step without talking.
-            if dispatch == 1:
-                stride = hosts.gather(max(int(_DISPATCH_SECONDS * log.steps / seconds), 1))[0]
-            elif dispatch == 0:
+            # Pace. The hosts agree on a stride ever more seldom, and keep in step without talking.
+            if dispatch == 0:
                 stride = _TRIAL_STEPS
+            elif dispatch.bit_count() == 1:
+                stride = hosts.gather(max(int(_DISPATCH_SECONDS * log.steps / seconds), 1))[0]
             dispatch, stopping = dispatch + 1, preemption.reached(runner.step)
 
             # Validate.
