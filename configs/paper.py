@@ -1,4 +1,4 @@
-"""Item-to-set as published, but with shared negatives and Eq. 10 repaired (docs/models.md)."""
+"""Item-to-set as published, but for the departures that docs/models.md lists."""
 
 from ml_collections import ConfigDict
 
