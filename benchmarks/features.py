@@ -22,7 +22,9 @@ from fashion_its.datasets.synthetic import synthetic_posts
 from fashion_its.features import sentences
 from fashion_its.features.backbones import vgg
 from fashion_its.features.backbones.pixels import normalise
-from fashion_its.features.photos import garments, load_photo, photo_features
+from fashion_its.features.photos import garments
+from fashion_its.features.photos.decoding import load_photo
+from fashion_its.features.photos.extraction import photo_features
 from fashion_its.features.photos.regions import Canvas
 from fashion_its.storage import hub
 
@@ -58,9 +60,9 @@ def whole_photos() -> Iterator[Row]:
             )
 
         def ours() -> np.ndarray:
-            return photo_features(
-                paths, "whole", work_dir=Path(tempfile.mkdtemp(dir=folder))
-            ).values[:]
+            return photo_features(paths, "whole", shared=Path(tempfile.mkdtemp(dir=folder))).values[
+                :
+            ]
 
         def decode(path: str) -> np.ndarray:
             return np.asarray(load_photo(path, 512).resize((168, 168), Image.Resampling.BICUBIC))

@@ -93,7 +93,7 @@ def associations(flags: Any, overrides: Overrides) -> str:
 
 
 def parse(flags: Any, overrides: Overrides) -> str:
-    from fashion_its.features.photos import parse_folder
+    from fashion_its.features.photos.folder import parse_folder
 
     parse_folder(Path(flags.photos), Path(flags.out))
     return f"Label maps are in {flags.out}."

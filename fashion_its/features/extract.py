@@ -4,13 +4,12 @@ import dataclasses
 from pathlib import Path
 from typing import Any
 
-import jax
 import numpy as np
 import polars as pl
 from tqdm import tqdm
 
 from fashion_its.errors import InputError
-from fashion_its.features import photos, word_vectors
+from fashion_its.features import word_vectors
 from fashion_its.features.arrays import (
     GIVEN,
     FeatureSettings,
@@ -20,9 +19,11 @@ from fashion_its.features.arrays import (
     scratch,
 )
 from fashion_its.features.identity import digests, with_content
+from fashion_its.features.photos.extraction import photo_features, photo_version
+from fashion_its.features.photos.label_maps import numbering_files
+from fashion_its.features.photos.labels import GARMENTS
 from fashion_its.features.words import number_words
 from fashion_its.posts import Posts
-from fashion_its.runtime import hosts
 from fashion_its.storage.caches import file_stamps, fingerprint
 from fashion_its.storage.files import BFLOAT16, Location, blocks
 
@@ -84,9 +85,9 @@ def outside_stamp(features: PostFeatures, wanted: FeatureSettings) -> str:
     folders = [wanted.word_vectors, wanted.sentences]
     parts: list[object] = [paths]
     if paths and wanted.image and GIVEN not in (wanted.image, features.settings.image):
-        parts = [photos.photo_version(wanted.image), file_stamps(paths)]
+        parts = [photo_version(wanted.image), file_stamps(paths)]
         if wanted.label_maps:
-            numbering = photos.numbering_files(Path(wanted.label_maps).expanduser())
+            numbering = numbering_files(Path(wanted.label_maps).expanduser())
             parts += [wanted.label_scheme, file_stamps(numbering)]
             folders.append(wanted.label_maps)
     for folder in filter(Path.is_dir, (Path(name).expanduser() for name in folders if name)):
@@ -126,17 +127,8 @@ def add_photos(
         )
     column = features.table["image"]
     paths = column.drop_nulls().unique(maintain_order=True)
-    team: dict[str, Any] = {}
-    if shared:
-        team = {"host": jax.process_index(), "hosts": jax.process_count()}
-        team |= {"barrier": hosts.barrier, "work_dir": shared}
-    found = photos.photo_features(
-        paths.to_list(),
-        wanted.image,
-        label_maps=wanted.label_maps,
-        label_scheme=wanted.label_scheme,
-        **team,
-    )
+    maps = {"label_maps": wanted.label_maps, "label_scheme": wanted.label_scheme}
+    found = photo_features(paths.to_list(), wanted.image, shared=shared, **maps)
     rows = column.cast(pl.Enum(paths)).to_physical().cast(pl.Int64).fill_null(-1).to_numpy()
     rows = np.where(found.readable[rows], rows, -1)
     broken = features.table.filter(pl.col("image").is_in(list(found.problems)))
@@ -148,7 +140,7 @@ def add_photos(
     notes: dict[str, Any] = {"unreadable": unreadable}
     if wanted.image == "garments":
         counts = found.garments[rows[present]].sum(axis=0).tolist()
-        notes["garments"] = dict(zip(photos.GARMENTS, counts, strict=True))
+        notes["garments"] = dict(zip(GARMENTS, counts, strict=True))
     features = features.replace(
         table=features.table.with_columns(greyscale=found.greyscale[rows] & present),
         notes=features.notes | notes,

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 from fashion_its.errors import InputError
-from fashion_its.features.photos import load_photo
+from fashion_its.features.photos.decoding import load_photo
 from fashion_its.reports.rendering import data_url
 
 _LONGEST_TITLE, _LONGEST_NAME, _MOST_HASHTAGS = 120, 40, 8

@@ -8,7 +8,7 @@ import pytest
 from PIL import Image
 
 from fashion_its import InputError
-from fashion_its.features.photos import parse_folder
+from fashion_its.features.photos.folder import parse_folder
 from fashion_its.features.photos.label_maps import LabelMaps
 from fashion_its.features.photos.labels import BODY, CLASS_NAMES
 from fashion_its.features.photos.parser import parsing

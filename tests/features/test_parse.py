@@ -11,7 +11,8 @@ from PIL import Image, PngImagePlugin
 
 from fashion_its import InputError
 from fashion_its.errors import RunError
-from fashion_its.features.photos import folder, parse_folder
+from fashion_its.features.photos import folder
+from fashion_its.features.photos.folder import parse_folder
 from fashion_its.features.photos.parser import parsing
 from tests.features.drawn import parse_by_brightness, save_photos, unsign
 

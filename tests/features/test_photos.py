@@ -8,8 +8,10 @@ from fashion_its import InputError
 from fashion_its.features.backbones import vgg
 from fashion_its.features.backbones.pixels import normalise
 from fashion_its.features.backbones.transformer import Affine
-from fashion_its.features.photos import decoding, extraction, garments, load_photo, photo_features
+from fashion_its.features.photos import decoding, extraction, garments
 from fashion_its.features.photos import whole as whole_photos
+from fashion_its.features.photos.decoding import load_photo
+from fashion_its.features.photos.extraction import photo_features
 from fashion_its.features.photos.labels import BODY, CLASS_NAMES, GARMENTS, LABEL_NAMES
 from fashion_its.features.photos.parser import HEAD_FILE
 from fashion_its.features.photos.parser.people import best_person
@@ -128,7 +130,7 @@ def test_extraction_resumes_notices_changes_and_lists_what_it_cannot_read(
     sideways(picture(0), paths[1])
     changed = photo_features(paths, "whole").values[:]
     np.testing.assert_allclose(changed[1], changed[0], atol=1e-3)
-    assert np.abs(found.values[1] - changed[1]).max() > 0.1
+    assert np.abs(found.values[:][1] - changed[1]).max() > 0.1
 
 
 @pytest.fixture(scope="module")
@@ -185,7 +187,7 @@ def test_parse_labels_a_person_and_its_maps_give_the_parsers_features(
     assert HEAD_FILE.stat().st_size < 5e6
 
     def shirt_and_trousers(**maps):
-        return photo_features([str(photo)], "garments", **maps).values[0].reshape(11, -1)[[0, 4]]
+        return photo_features([str(photo)], "garments", **maps).values[:].reshape(11, -1)[[0, 4]]
 
     own = shirt_and_trousers()
     assert np.linalg.norm(shirt_and_trousers(label_maps=str(out)) - own) < 0.03 * np.linalg.norm(

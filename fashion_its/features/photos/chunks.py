@@ -2,12 +2,13 @@
 
 import io
 import uuid
-from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 from etils.epath import Path
-from jaxtyping import Float, Int, UInt64
+from jaxtyping import Bool, Float, UInt64
 
+from fashion_its.features.arrays import LazyRows, Rows
 from fashion_its.features.photos.labels import GARMENTS
 from fashion_its.storage.files import open_array, write_array
 
@@ -17,36 +18,12 @@ FACTS = np.dtype(
 _FACTS_SUFFIX, _VALUES_SUFFIX = ".facts.npy", ".values.npy"
 
 
-class ChunkedValues:
-    """A [photos, width] array that stays on disk. A photo with no features gives zeros."""
+class Description(NamedTuple):
+    """What each kind of feature says of one photo."""
 
-    dtype = np.dtype(np.float32)
-
-    def __init__(
-        self,
-        files: Sequence[Path],
-        chunk: Int[np.ndarray, " photos"],
-        row: Int[np.ndarray, " photos"],
-        width: int,
-    ) -> None:
-        self._files, self._chunk, self._row = files, chunk, row
-        self.shape = (len(chunk), width)
-
-    def __len__(self) -> int:
-        return self.shape[0]
-
-    def __getitem__(self, index: int | slice | np.ndarray) -> Float[np.ndarray, "*photos width"]:
-        chunks, rows = self._chunk[index], np.ravel(self._row[index])
-        values = np.zeros((len(rows), self.shape[1]), self.dtype)
-        order = np.argsort(chunks, axis=None)
-        needed, starts = np.unique(np.ravel(chunks)[order], return_index=True)
-        for chunk, places in zip(needed, np.split(order, starts)[1:], strict=True):
-            if chunk >= 0:
-                values[places] = open_array(self._files[chunk])[:][rows[places]]
-        return values.reshape(*np.shape(chunks), self.shape[1])
-
-    def __array__(self, dtype: np.dtype | None = None, copy: bool | None = None) -> np.ndarray:
-        return np.asarray(self[:], dtype)
+    values: Float[np.ndarray, " width"]
+    greyscale: bool
+    garments: Bool[np.ndarray, " 11"]
 
 
 def add_chunk(folder: Path, facts: np.ndarray, values: Float[np.ndarray, "photos width"]) -> None:
@@ -58,7 +35,7 @@ def add_chunk(folder: Path, facts: np.ndarray, values: Float[np.ndarray, "photos
 
 def look_up(
     folder: Path, keys: UInt64[np.ndarray, " photos"], width: int
-) -> tuple[np.ndarray, ChunkedValues]:
+) -> tuple[np.ndarray, LazyRows]:
     """Each key's facts and values. Both are zeros, the key included, where it is not stored."""
     facts = np.zeros(len(keys), FACTS)
     chunk, row = np.full((2, len(keys)), -1)
@@ -74,4 +51,14 @@ def look_up(
             facts[places], chunk[places], row[places] = stored[rows], len(files), rows
             files.append(values)
     same = first[inverse]
-    return facts[same], ChunkedValues(files, chunk[same], row[same], width)
+
+    def read(photos: Rows) -> Float[np.ndarray, "photos width"]:
+        values = np.zeros((len(photos), width), np.float32)
+        order = np.argsort(chunk[same[photos]])
+        needed, starts = np.unique(chunk[same[photos]][order], return_index=True)
+        for number, places in zip(needed, np.split(order, starts)[1:], strict=True):
+            if number >= 0:
+                values[places] = open_array(files[number])[:][row[same[photos[places]]]]
+        return values
+
+    return facts[same], LazyRows((len(keys), width), read)

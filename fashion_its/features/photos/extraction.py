@@ -6,20 +6,22 @@ import importlib
 import itertools
 import logging
 import os
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+import jax
 import numpy as np
 from jaxtyping import Bool, UInt64
 
 from fashion_its.errors import InputError
-from fashion_its.features.photos.chunks import FACTS, ChunkedValues, add_chunk, look_up
-from fashion_its.features.photos.description import Description
+from fashion_its.features.arrays import LazyRows
+from fashion_its.features.photos.chunks import FACTS, Description, add_chunk, look_up
 from fashion_its.features.photos.label_maps import LabelMaps
 from fashion_its.features.photos.labels import GARMENTS
 from fashion_its.features.photos.parser import HEAD_FILE
 from fashion_its.features.photos.prefetch import loaded_blocks
+from fashion_its.runtime import hosts
 from fashion_its.storage import files, hub
 from fashion_its.storage.caches import cache_dir, fingerprint
 
@@ -36,24 +38,20 @@ CHUNK_PHOTOS = 192
 class PhotoFeatures:
     """One entry a path. An unreadable photo has zeros throughout, and its reason in `problems`."""
 
-    values: ChunkedValues
+    values: LazyRows
+    problems: dict[str, str]
     readable: Bool[np.ndarray, " photos"]
     greyscale: Bool[np.ndarray, " photos"]
     garments: Bool[np.ndarray, "photos 11"]
     digest: UInt64[np.ndarray, " photos"]
-    problems: dict[str, str]
-
-
-def photo_width(kind: str) -> int:
-    if kind not in WIDTHS:
-        raise InputError(f"features.image is {kind!r}; use {' or '.join(WIDTHS)}.")
-    return WIDTHS[kind]
 
 
 @functools.cache
 def photo_version(kind: str) -> str:
     """Changes whenever the features of an unchanged photo would."""
-    parts = [photo_width(kind), RECIPES[kind], hub.REVISIONS[hub.DINOV2]]
+    if kind not in WIDTHS:
+        raise InputError(f"features.image is {kind!r}; use {' or '.join(WIDTHS)}.")
+    parts = [WIDTHS[kind], RECIPES[kind], hub.REVISIONS[hub.DINOV2]]
     if kind == "garments":
         parts += [hub.REVISIONS[hub.VGG16], hashlib.sha256(HEAD_FILE.read_bytes()).hexdigest()]
     return f"{kind}-{fingerprint(*parts)}"
@@ -65,13 +63,10 @@ def photo_features(
     *,
     label_maps: str = "",
     label_scheme: str = "lip",
-    host: int = 0,
-    hosts: int = 1,
-    barrier: Callable[[], None] = lambda: None,
-    work_dir: files.Location | None = None,
+    shared: files.Location | None = None,
 ) -> PhotoFeatures:
-    """The features of `kind` for each path. Several hosts must share `work_dir`."""
-    folder = files.locate(work_dir or cache_dir("photos")) / photo_version(kind)
+    """The features of `kind` for each path. The hosts divide the work in a `shared` folder."""
+    folder = files.locate(shared or cache_dir("photos")) / photo_version(kind)
     folder.mkdir(parents=True, exist_ok=True)
     maps = None
     if label_maps and kind == "garments":
@@ -87,20 +82,15 @@ def photo_features(
             facts = [(key_of[path], digest, d.greyscale, d.garments) for path, digest, d in chunk]
             add_chunk(folder, np.array(facts, FACTS), np.stack([d.values for _, _, d in chunk]))
 
-    mine = keys % np.uint64(hosts) == host
-    compute(mine)
-    if hosts > 1:
-        barrier()
+    mine = keys % np.uint64(jax.process_count()) == jax.process_index()
+    compute(mine | (not shared))
+    if shared:
+        hosts.barrier()
         compute(~mine)  # Only the photos that another host could not read are left.
     facts, values = look_up(folder, keys, WIDTHS[kind])
-    return PhotoFeatures(
-        values,
-        readable=facts["key"] == keys,
-        greyscale=facts["greyscale"].copy(),
-        garments=facts["garments"].copy(),
-        digest=facts["digest"].copy(),
-        problems={path: problems[path] for path in key_of if path in problems},
-    )
+    problems = {path: problems[path] for path in key_of if path in problems}
+    columns = (facts[name].copy() for name in ("greyscale", "garments", "digest"))
+    return PhotoFeatures(values, problems, facts["key"] == keys, *columns)
 
 
 def _described_chunks(

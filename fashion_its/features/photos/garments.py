@@ -9,8 +9,8 @@ from PIL import Image
 
 from fashion_its.features.backbones import vgg
 from fashion_its.features.backbones.network import Network
+from fashion_its.features.photos.chunks import Description
 from fashion_its.features.photos.decoding import read_photo
-from fashion_its.features.photos.description import Description
 from fashion_its.features.photos.label_maps import LabelMaps
 from fashion_its.features.photos.labels import BODY, LABEL_NAMES
 from fashion_its.features.photos.parser.parsing import DECODED_SIDE, Parse, shipped_parser

@@ -7,8 +7,8 @@ import numpy as np
 
 from fashion_its.features.backbones import dinov2
 from fashion_its.features.backbones.network import Network
+from fashion_its.features.photos.chunks import Description
 from fashion_its.features.photos.decoding import read_photo
-from fashion_its.features.photos.description import Description
 from fashion_its.features.photos.labels import GARMENTS
 from fashion_its.runtime.precision import compute_dtype
 

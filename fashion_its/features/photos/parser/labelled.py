@@ -15,7 +15,7 @@ from PIL import Image
 
 from fashion_its.errors import InputError
 from fashion_its.features.photos.decoding import load_photo, open_image
-from fashion_its.features.photos.labels import ACCESSORY, BODY, CLASS_NAMES, GARMENTS
+from fashion_its.features.photos.labels import BODY, CLASS_NAMES, NAMES_FILE, read_numbering
 
 SIDE = 768
 
@@ -48,10 +48,10 @@ def classes_present(photos: list[Labelled]) -> Bool[np.ndarray, "photos classes"
 
 
 def _read(folder: Path) -> list[Labelled]:
-    for needed in ("photos", "labels", "label_names.txt", "garments.txt"):
+    for needed in ("photos", "labels", NAMES_FILE):
         if not (folder / needed).exists():
             raise InputError(f"{folder} has no {needed}; docs/photos.md shows the layout.")
-    table = _class_table(folder)
+    table = np.array([CLASS_NAMES.index(n) for n in read_numbering(folder / NAMES_FILE)], np.uint8)
     photos = []
     for path in sorted((folder / "photos").glob("[!.]*")):
         picture = load_photo(path, SIDE)
@@ -61,14 +61,3 @@ def _read(folder: Path) -> list[Labelled]:
     if not photos:
         raise InputError(f"{folder / 'photos'} is empty.")
     return photos
-
-
-def _class_table(folder: Path) -> np.ndarray:
-    names = (folder / "label_names.txt").read_text("utf-8-sig").splitlines()
-    class_of = {"skin": BODY, "hair": BODY, "face": BODY}
-    for line in filter(str.strip, (folder / "garments.txt").read_text("utf-8-sig").splitlines()):
-        label, _, garment = " ".join(line.split()).rpartition(" ")
-        if garment not in GARMENTS:
-            raise InputError(f"garments.txt: end {line!r} with one of {', '.join(GARMENTS)}.")
-        class_of[label] = CLASS_NAMES.index(garment)
-    return np.array([0, *(class_of.get(name.strip(), ACCESSORY) for name in names[1:])], np.uint8)
