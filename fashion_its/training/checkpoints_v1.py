@@ -24,7 +24,10 @@ def read(path: epath.Path, like: State) -> tuple[State, Progress, Variables]:
     """The state, the progress and the best weights."""
     if path.suffix == ".tar":
         with tempfile.TemporaryDirectory() as local, path.open("rb") as file:
-            tarfile.open(fileobj=file).extractall(local, filter="data")  # noqa: SIM115
+            tar = tarfile.open(fileobj=file)  # noqa: SIM115
+            # Debian 12's Python is older than `filter="data"`, which would check as much.
+            inside = (m for m in tar if m.isfile() and m.name[:2] == "./" and ".." not in m.name)
+            tar.extractall(local, inside)
             return read(find(epath.Path(local))[-1], like)
 
     def stored(keys: jax.tree_util.KeyPath, _: object) -> object:
