@@ -1,32 +1,34 @@
-"""The figures of a run's log: means over the steps since the last row."""
+"""The figures of a run's log: means over the steps since the last row, and the last norm."""
 
 import numpy as np
 
 from fashion_its.training import costs
 from fashion_its.training.runner import Runner
-from fashion_its.training.step import Log, Metrics
+from fashion_its.training.step import Log
 
 
 class Meter:
     def __init__(self, runner: Runner) -> None:
-        self._runner, self._sums = runner, np.zeros(2 + len(Metrics._fields))
+        self._runner, self._sums, self._norm = runner, np.zeros(4), 0.0
         self._last: dict[str, float] = {}
 
     def add(self, log: Log, seconds: float) -> None:
-        self._sums += np.array([log.steps, seconds, *(x.sum(dtype=float) for x in log.metrics)])
+        losses, negatives, norms = (np.asarray(x, float) for x in log.metrics)
+        self._sums += (int(log.steps), seconds, losses.sum(), negatives.sum())
+        self._norm = norms[-1]
 
     def read(self) -> dict[str, float]:
         runner, job = self._runner, self._runner.job
-        (steps, seconds, *sums), self._sums = self._sums.tolist(), np.zeros_like(self._sums)
-        self._last = {name: sum / steps for name, sum in zip(Metrics._fields, sums, strict=True)}
-        self._last |= {
+        (steps, seconds, loss, negatives), self._sums = self._sums.tolist(), np.zeros(4)
+        rate = steps / seconds
+        self._last = {
+            "loss": loss / steps,
+            "negatives": negatives / steps,
+            "gradient_norm": float(self._norm),
             "learning_rate": float(job.optimizer.rate(runner.step - 1)),
-            "steps_per_second": steps / seconds,
-            "posts_per_second": job.sampler.posts_a_step(job.index) * steps / seconds,
-            "share_of_ceiling": runner.flops
-            * steps
-            / seconds
-            / costs.ceiling(job.method.encoder.dtype),
+            "steps_per_second": rate,
+            "posts_per_second": rate * job.sampler.posts_a_step(job.index),
+            "share_of_ceiling": rate * runner.flops / costs.ceiling(job.method.encoder.dtype),
         }
         return self._last
 

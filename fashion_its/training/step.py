@@ -37,7 +37,7 @@ class State(NamedTuple):
 class Metrics(NamedTuple):
     loss: Float[Array, "*steps"]
     negatives: Float[Array, "*steps"]
-    gradient_norm: Float[Array, "*steps"]
+    gradient_norm: Float[Array, "*steps"]  # 0 but for the last: it adds 5% to a step of PCD
 
 
 class Log(NamedTuple):
@@ -106,7 +106,13 @@ def loss_and_gradient(
 
 
 def _step(
-    loss: Loss, optimizer: Optimizer, state: State, store: Store, index: Index, fetched: Fetched
+    loss: Loss,
+    optimizer: Optimizer,
+    state: State,
+    store: Store,
+    index: Index,
+    fetched: Fetched,
+    is_last: Array,
 ) -> tuple[State, Metrics, Capacity]:
     batch = loss.sampler.sample(index, state.seed, state.step)
     value, gradient, aux = loss_and_gradient(loss, state.variables, store, index, batch, fetched)
@@ -119,7 +125,8 @@ def _step(
     variables = with_centre(state.variables | {"params": params}, aux.centre)
     updated = State(state.seed, state.step + 1, variables, opt_state, average)
     fits = loss.placement.fits(aux.needed)
-    metrics = Metrics(value, aux.negatives, optax.tree.norm(gradient))
+    norm = jax.lax.cond(is_last, optax.tree.norm, lambda _: jnp.zeros_like(value), gradient)
+    metrics = Metrics(value, aux.negatives, norm)
     unchanged = (state, jax.tree.map(jnp.zeros_like, metrics))
     state, metrics = jax.tree.map(functools.partial(jnp.where, fits), (updated, metrics), unchanged)
     return state, metrics, aux.needed
@@ -148,8 +155,9 @@ def run_steps(
             return (done < steps) & jnp.isfinite(metrics.loss).all() & loss.placement.fits(needed)
 
         def advance(carry: tuple[State, Log]) -> tuple[State, Log]:
-            state, metrics, needed = _step(loss, optimizer, carry[0], store, index, fetched)
-            done, before, _ = carry[1]
+            state, (done, before, _) = carry
+            is_last = done + 1 == steps
+            state, metrics, needed = _step(loss, optimizer, state, store, index, fetched, is_last)
             metrics = jax.tree.map(lambda old, new: old.at[done].set(new), before, metrics)
             return state, Log(state.step - first, metrics, needed)
 

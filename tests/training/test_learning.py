@@ -52,3 +52,6 @@ def test_the_log_has_the_norm_of_the_gradient_and_the_rate_warms_up(tmp_path):
     moves = np.linalg.norm(np.diff(points, axis=0), axis=1)
     norms = [row["gradient_norm"] for row in read_log(tmp_path)]
     np.testing.assert_allclose(moves / [5e-4, 1e-3, 1e-3], norms, rtol=0.02)
+    at_once = {"config.train.steps": 3, "config.train.log_every": 3, "workdir": tmp_path / "again"}
+    run("train", options, at_once, encode=False)
+    assert read_log(tmp_path / "again")[0]["gradient_norm"] == pytest.approx(norms[2], rel=1e-5)
