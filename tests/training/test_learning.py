@@ -1,6 +1,7 @@
 """Real runs of `paper`: its learning rate, and that it learns."""
 
 import numpy as np
+import pytest
 
 from fashion_its.training.logs import read_log
 from tests.program import run, run_json, weights
