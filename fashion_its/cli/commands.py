@@ -26,7 +26,7 @@ def run(command: Command) -> None:
     sys.path.append(str(Path.cwd()))  # for plug-ins, as `python -m` does
     enable_compile_cache()
     logging.getLogger("absl").setLevel(logging.CRITICAL)  # Orbax logs the errors that it raises.
-    hosts.join_job(preemptible=command.name == "train")
+    hosts.join_job(preemptible=command.name in ("train", "sweep"))
     if not hosts.is_first():
         logging.getLogger("fashion_its").setLevel(logging.ERROR)
     text = globals()[command.name](command.flags, command.overrides)

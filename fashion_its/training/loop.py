@@ -41,9 +41,9 @@ def run(job: Job, folder: Workdir, description: Description) -> None:
         if state.step == job.steps:
             return
         runner = Runner(job, mesh, state, job.placement(mesh.size).resumed(progress.placement))
-        _loop(runner, folder, recorder, progress, stack.enter_context(Preemption()))
+        stopped = _loop(runner, folder, recorder, progress, stack.enter_context(Preemption()))
         hosts.on_first(lambda: recorder.checkpoints.wait())
-    if runner.step < job.steps:
+    if stopped:
         raise PreemptedError(f"Stopped and saved at step {runner.step}; the same command resumes.")
     _log.info("Serving the weights of step %d.", progress.best_step)
 
@@ -54,7 +54,8 @@ def _loop(
     recorder: Any,  # None on all hosts but the first
     progress: Progress,
     preemption: Preemption,
-) -> None:
+) -> bool:
+    """Returns whether a signal asked it to stop."""
     job, train = runner.job, runner.job.config.train
     validation = job.validation if train.eval_every else None
     periods = [p for p in (train.log_every, train.eval_every, train.checkpoint_every) if p]
@@ -84,7 +85,7 @@ def _loop(
                 stride = _TRIAL_STEPS
             elif dispatch.bit_count() == 1:
                 stride = hosts.gather(max(int(_DISPATCH_SECONDS * log.steps / seconds), 1))[0]
-            dispatch, stopping = dispatch + 1, preemption.reached(runner.step)
+            dispatch, stopping = dispatch + 1, preemption.reached(int(log.steps))
 
             # Validate.
             figures = meter.read() if due(train.log_every) and recorder else {}
@@ -108,6 +109,7 @@ def _loop(
                 if progress.best_score is None:  # With no validation yet, the latest is served.
                     progress.best_step = runner.step
                 hosts.on_first(functools.partial(Recorder.save, recorder, state, progress))
+    return stopping
 
 
 def _finite(state: State) -> State:

@@ -108,6 +108,18 @@ def test_two_hosts_stop_together_and_resume_on_any_topology(alone, tmp_path):
         assert_same_weights(tmp_path / name, alone, tolerance=2e-3)
 
 
+def test_two_hosts_save_a_later_run_of_a_study_when_preempted(tmp_path):
+    variants = {"short": {"train.steps": 30}, "long": {"train.steps": 10**6}}
+    (tmp_path / "study.py").write_text(f"def get_study(): return {{'variants': {variants}}}")
+    study = {"study": tmp_path / "study.py", "workdir": tmp_path / "s", "seeds": 1, "folds": 0}
+    with started(arguments("sweep", JOB, study), devices=1) as hosts:
+        assert any("Run 2 of 2" in line for line in hosts[0].stderr)
+        hosts[1].terminate()
+        finish(hosts, code=75)
+    (run_folder,) = (tmp_path / "s/training").iterdir()
+    assert list((run_folder / "checkpoints").glob("step_*"))
+
+
 @pytest.mark.parametrize("command", ["evaluate", "recommend"])
 def test_two_hosts_rank_as_one_does(alone, command):
     flags = {"workdir": alone} | ({"history": JOB["data"]} if command == "recommend" else {})
