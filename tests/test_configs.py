@@ -39,12 +39,33 @@ def test_flags_come_in_any_order_and_take_the_settings_types():
     assert (config.model.metric, config.model.options.to_dict()) == ("full", {"hidden": 7})
 
 
+@pytest.mark.parametrize(("text", "value"), [(".5", 0.5), ("2.", 2), ("1_000", 1000), ("-1", -1)])
+def test_an_option_takes_a_number_as_people_type_it(text, value):
+    assert parsed("--config.train.options.margin", text).train.options.margin == value
+
+
+@pytest.mark.parametrize(
+    ("preset", "key", "text"),
+    [
+        ("paper", "model.options.intra_set", "no"),
+        ("pcd", "model.options.cosine", "alway"),
+        ("pcd", "train.options.margin", "0,5"),
+    ],
+)
+def test_an_option_of_the_wrong_kind_is_refused_before_a_run_begins(tmp_path, preset, key, text):
+    with pytest.raises(InputError, match=f"{key} is '{text}'; give"):
+        run("train", {f"config.{key}": text}, config=preset, data=DATA, workdir=tmp_path)
+    assert not list(tmp_path.iterdir())
+
+
 @pytest.mark.parametrize(
     ("flag", "message"),
     [
-        ("--config.trian.steps=1", 'mean "train"'),
+        ("--config.trian.steps=1", "mean train.steps"),
+        ("--config.train.batch-size=3", "mean train.batch_size"),
+        ("--config.train.options.margin", "Missing value"),
         ("--config.train.stepz=1", "mean train.steps"),
-        ("--config.seed.x=1", "Cannot read the flags"),
+        ("--config.seed.x=1", "Unknown config key seed.x"),
         ("--config.train.batch_size=0", "whole number from 1"),
         ("--config.train.optimizer=adam", "one of sgd, adamw"),
         ("stray", "Unexpected argument"),

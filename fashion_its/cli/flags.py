@@ -168,15 +168,15 @@ def _overrides(arguments: list[str]) -> dict[str, Any]:
     """The --config.KEY flags. They stay text, for `configs.override` to convert and check."""
     from ml_collections import config_flags
 
-    from fashion_its.configs.loading import unflatten
+    from fashion_its.configs.loading import override, unflatten
     from fashion_its.configs.settings import SETTINGS
 
     template = unflatten({key: {} if s.default == {} else "" for key, s in SETTINGS.items()})
+    named = [w.partition("=")[0].partition(".")[2] for w in arguments if w.startswith("--config.")]
+    # This adds the options of a metric or objective, and refuses any other unknown key.
+    template = override(template, {key: "" for key in named if key not in SETTINGS})
     values = flags.FlagValues()
-    open_ended = {"lock_config": False, "accept_new_attributes": True}
-    config_flags.DEFINE_config_dict(
-        "config", template.unlock(), flag_values=values, sys_argv=arguments, **open_ended
-    )
+    config_flags.DEFINE_config_dict("config", template, flag_values=values, sys_argv=arguments)
     _, *extra = values(arguments)
     if extra:
         raise InputError(f"Unexpected argument {extra[0]!r}; write flags as --name=value.")

@@ -4,10 +4,12 @@ The defaults make the `paper` preset. A run that is older than a setting has its
 default never changes; presets do. docs/config.md says what each setting means.
 """
 
+import contextlib
 import dataclasses
 import enum
 import json
 import math
+import re
 from pathlib import Path
 from typing import Any
 
@@ -47,7 +49,8 @@ class Setting:
         if kind in (int, float) and isinstance(value, int | float) and not isinstance(value, bool):
             if math.isfinite(value) and self.low <= value <= self.high and kind(value) == value:
                 return kind(value)
-            wanted = f"a {'whole ' * (kind is int)}number from {self.low} to {self.high}"
+            wanted = f"a {'whole ' * (kind is int)}number"
+            wanted += f" from {self.low} to {self.high}" * math.isfinite(self.low)
         elif type(value) is not kind:
             wanted = f"a value of type {kind.__name__}"
         elif self.choices and value not in self.choices:
@@ -59,12 +62,12 @@ class Setting:
 
 def literal(value: Any) -> Any:
     """Text as the number, truth value, list or None that it spells, if it spells one."""
-    if not isinstance(value, str):
-        return value
-    try:
-        return json.loads(value.lower().replace("none", "null"))
-    except ValueError:
-        return value
+    if isinstance(value, str):
+        with contextlib.suppress(ValueError):
+            return json.loads(value.lower().replace("none", "null"))
+        if re.fullmatch(r"-?(\d+\.|\.\d+|\d+(_\d{3})+)(e-?\d+)?", value):  # JSON lacks these.
+            return float(value) if {".", "e"} & set(value) else int(value)
+    return value
 
 
 def _choice(*choices: str, affects: Affects = Affects.MODEL) -> Setting:

@@ -1,6 +1,6 @@
 """Metrics that learn a vector for each brand: PCD, and the baselines of its poster."""
 
-from typing import ClassVar
+from typing import ClassVar, Literal
 
 import flax.linen as nn
 import jax
@@ -13,6 +13,8 @@ from fashion_its.models.set_metrics import Queries, Scores
 from fashion_its.runtime.precision import dot
 from fashion_its.runtime.rng import dropout, fold_in
 
+When = Literal["never", "test", "always"]
+
 Vector = Float[Array, " width"]
 
 
@@ -24,7 +26,7 @@ class BrandVector(Metric):
     owners: int = 1
     width: int = 1024
     spread: float = 0.02  # of the initial vectors
-    cosine: str = "never"  # never, test or always
+    cosine: When = "never"
 
     @nn.compact
     def profile(self, history: History) -> Vector:
@@ -40,7 +42,7 @@ class BrandVector(Metric):
 class PCD(BrandVector):
     """A brand is a signed mix of shared associations: W[b]·A / associations."""
 
-    cosine: str = "test"
+    cosine: When = "test"
     associations: int = 2000
     dropout: float = 0.5
     l1: float = 2e-4

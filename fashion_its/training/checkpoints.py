@@ -47,7 +47,10 @@ class Checkpoints(contextlib.AbstractContextManager):
             multiprocessing_options=FIRST_HOST,
         )
         folder.mkdir(exist_ok=True)
-        self._manager = ocp.CheckpointManager(folder, options=options)
+        try:
+            self._manager = ocp.CheckpointManager(folder, options=options)
+        except ValueError as error:
+            raise InputError(f"A checkpoint in {folder} is damaged: {error!r:.300}") from error
         self.latest_step: int | None = self._manager.latest_step()
         self.best_step: int | None = self._manager.best_step()
 

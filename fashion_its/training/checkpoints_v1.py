@@ -16,7 +16,8 @@ from fashion_its.training.step import State
 
 def find(folder: epath.Path) -> list[epath.Path]:
     """Its files or folders, the latest last."""
-    found = [path for path in folder.glob("*") if path.name.isdigit() or path.name == "latest.tar"]
+    found = [p for p in folder.glob("*") if p.name.isdigit() and (p / "arrays").exists()]
+    found += folder.glob("latest.tar")
     return sorted(found, key=lambda path: path.name.zfill(20))
 
 

@@ -9,7 +9,7 @@ from fashion_its.training.checkpoints import Checkpoints, Progress
 from fashion_its.training.job import Job
 from fashion_its.training.logs import Logs
 from fashion_its.training.step import State
-from fashion_its.workdir.folder import Description, Workdir
+from fashion_its.workdir.folder import WEIGHTS, Description, Workdir
 
 _log = logging.getLogger(__name__)
 
@@ -27,14 +27,25 @@ class Recorder(contextlib.ExitStack):
         checkpoints, progress = self.checkpoints, Progress()
         best = state.served if job.steps == 0 else None
         older = checkpoints_v1.find(self._folder.path / "checkpoints")
+        weights = self._folder.path / WEIGHTS
         if checkpoints.latest_step is not None:
             state, progress = checkpoints.restore(checkpoints.latest_step, state)
             if progress.best_step == state.step:
                 best = state.served
             elif checkpoints.best_step is not None:
                 best = checkpoints.restore(checkpoints.best_step, state)[0].served
+            elif not weights.exists():
+                _log.warning("The best weights, of step %d, are gone.", progress.best_step)
+                best, progress.best_step, progress.best_score = state.served, int(state.step), None
         elif older:
             state, progress, best = checkpoints_v1.read(older[-1], state)
+        elif weights.exists() and self._folder.describe().steps:
+            raise InputError(
+                f"{self._folder.path} has a trained model, but no checkpoint to go on from. Use "
+                f"another --workdir, or delete its {WEIGHTS} to train it anew."
+            )
+        elif job.steps:
+            weights.unlink(missing_ok=True)  # untrained ones
         if state.step > job.steps:
             raise InputError(
                 f"{self._folder.path} is at step {state.step}; train.steps cannot go down to "
@@ -55,7 +66,10 @@ class Recorder(contextlib.ExitStack):
         return state, progress
 
     def save(self, state: State, progress: Progress) -> None:
+        is_first = self.checkpoints.latest_step is None
         self.checkpoints.save(state, progress)
+        if is_first:  # So that no kill leaves weights without a checkpoint.
+            self.checkpoints.wait()
         if progress.best_step == state.step:
             self._folder.publish(state.served)
         self.logs.flush()

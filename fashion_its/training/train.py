@@ -38,9 +38,11 @@ def train(
     `version` is the format by whose rules a new run reads its posts.
     """
     config, folder = recipe.pinned(config), Workdir(workdir)
-    recipe.check_names(config)
     begun = hosts.together(lambda: folder.describe() if folder.exists() else None)
-    version = begun.begun_under if begun else version
+    if begun:
+        version = begun.begun_under
+    else:
+        recipe.check_names(config)
     features = features or recipe.load_features(data, config, version)
     place = os.fspath(data if synthetic.is_synthetic(data) else files.locate(data))
     split = hosts.together(lambda: _stored_split(folder, begun, config, features))

@@ -1,6 +1,7 @@
 """What a config means: the features to compute and the method to build."""
 
 import dataclasses
+import logging
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -25,6 +26,8 @@ from fashion_its.store import splits
 from fashion_its.workdir import plug_ins, registry
 from fashion_its.workdir.modalities import Modalities
 
+_log = logging.getLogger(__name__)
+
 
 def config_for(source: sources.Source, name: str, overrides: Mapping[str, Any]) -> Config:
     """A config in which the features of the data outrank the preset's, but not the overrides."""
@@ -38,7 +41,10 @@ def config_for(source: sources.Source, name: str, overrides: Mapping[str, Any]) 
         found = {k: v for k, v in vars(stored).items() if v not in ("", GIVEN)}
         found = {k: v for k, v in found.items() if config.features[k] or k == "label_maps"}
     config = override(config, {f"features.{key}": value for key, value in found.items()})
-    return override(config, overrides)
+    config = override(config, overrides)
+    if "train.epochs" in overrides and config.train.steps:
+        _log.warning("train.epochs counts only with --config.train.steps=none.")
+    return config
 
 
 def pinned(config: Config) -> Config:
@@ -144,6 +150,8 @@ def build_objective(config: Config) -> Objective:
 
 def check_names(config: Config) -> None:
     """A misspelt name or option should not wait for the features."""
+    registry.check_options("model.metric", config.model.metric, config.model.options)
+    registry.check_options("train.objective", config.train.objective, config.train.options)
     build_method(config)
     build_objective(config)
 

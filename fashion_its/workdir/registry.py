@@ -1,9 +1,11 @@
 """The names of encoders, metrics and objectives, and how to name your own."""
 
 import dataclasses
+import math
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, Literal, get_args, get_origin
 
+from fashion_its.configs.settings import OPTIONS_OF, Setting
 from fashion_its.errors import InputError
 from fashion_its.models import brand_metrics, objectives, set_metrics
 from fashion_its.models.base import Encoder, Metric
@@ -61,14 +63,23 @@ KINDS: dict[str, tuple[Table, type]] = {
 
 def build(key: str, name: str, options: Mapping[str, Any], offered: Mapping[str, Any]) -> Any:
     """The part that a config key names. It must take `options`, and may take what is offered."""
-    table, base = KINDS[key]
-    kind, fixed = table[name] if name in table else (_plug_in(key, name, base), {})
+    kind, fixed = _named(key, name)
     fields = {field.name for field in dataclasses.fields(kind)} - {"parent", "name"}
     if unknown := sorted(set(options) - fields):
         own = ", ".join(sorted(fields - {"dtype", "training"})) or "none"
         raise InputError(f"{key}={name} has no option {unknown[0]}; its options are: {own}.")
     hashable = {k: tuple(v) if isinstance(v, list) else v for k, v in options.items()}
     return kind(**{k: v for k, v in offered.items() if k in fields} | fixed | hashable)
+
+
+def check_options(key: str, name: str, options: Mapping[str, Any]) -> None:
+    """Refuses values that do not fit their fields, where those are numbers, flags or choices."""
+    for field in (f for f in dataclasses.fields(_named(key, name)[0]) if f.name in options):
+        kinds = (k for k in (bool, int, float) if field.type in (k, k.__name__))
+        choices = get_args(field.type) if get_origin(field.type) is Literal else ()
+        if kind := str if choices and isinstance(choices[0], str) else next(kinds, None):
+            setting = Setting(kind(), choices, low=-math.inf, high=math.inf)
+            setting.checked(f"{OPTIONS_OF[key]}.{field.name}", options[field.name])
 
 
 def code_digests(names: Mapping[str, Any]) -> dict[str, str]:
@@ -80,13 +91,16 @@ def code_digests(names: Mapping[str, Any]) -> dict[str, str]:
     }
 
 
-def _plug_in(key: str, name: str, base: type) -> type:
+def _named(key: str, name: str) -> tuple[type, dict[str, Any]]:
+    table, base = KINDS[key]
+    if name in table:
+        return table[name]
     if not {":", "."} & set(name):
         raise InputError(
-            f"Config key {key} is {name!r}; choose from {', '.join(KINDS[key][0])}, "
+            f"Config key {key} is {name!r}; choose from {', '.join(table)}, "
             "or name your own as module:Class or file.py:Class."
         )
     kind = plug_ins.load(name, key).kind
     if not (isinstance(kind, type) and issubclass(kind, base)):
         raise InputError(f"{name} must be a subclass of fashion_its.models.{base.__name__}.")
-    return kind
+    return kind, {}

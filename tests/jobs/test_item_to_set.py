@@ -157,6 +157,37 @@ def test_a_failed_save_keeps_the_last_checkpoint(home, tmp_path, monkeypatch):
     assert_same_weights(tmp_path, home / "run")
 
 
+def test_a_model_whose_checkpoints_were_deleted_is_not_trained_over(home, tmp_path):
+    workdir = shutil.copytree(home / "run", tmp_path / "run")
+    shutil.rmtree(workdir / "checkpoints")
+    with pytest.raises(InputError, match="no checkpoint to go on from"):
+        train(home, workdir, train__steps=10)
+    assert_same_weights(workdir, home / "run")
+    assert read_log(workdir) == read_log(home / "run")
+
+
+def test_an_untrained_run_can_be_extended(home, tmp_path):
+    train(home, tmp_path, train__steps=0)
+    train(home, tmp_path)
+    assert_same_weights(tmp_path, home / "run")
+
+
+def test_a_damaged_best_checkpoint_is_named_and_can_be_done_without(home, tmp_path, monkeypatch):
+    recalls = iter([0.9, 0.2])
+    monkeypatch.setattr(Validation, "__call__", lambda *_: dict.fromkeys(RECALLS, next(recalls)))
+    train(home, tmp_path / "run")
+    (tmp_path / "run/checkpoints/step_10/metrics/metrics").write_text("")
+    with pytest.raises(InputError, match="checkpoint in .* is damaged"):
+        train(home, tmp_path / "run")
+    (tmp_path / "run/checkpoints/step_10").rename(tmp_path / "run/checkpoints/10")
+    (tmp_path / "run/model.safetensors").unlink()
+    train(home, tmp_path / "run")
+    assert (tmp_path / "run/checkpoints/10").exists()  # It is not one of format version 1.
+    recalls = iter([0.2, 0.9])
+    train(home, tmp_path / "last")
+    assert_same_weights(tmp_path / "run", tmp_path / "last")
+
+
 def test_features_on_the_host_train_the_same_model_and_a_trace_is_written(home, tmp_path):
     train(home, tmp_path, train__store="host", train__profile=True)
     assert_same_weights(tmp_path, home / "run", 1e-6)
