@@ -37,6 +37,7 @@ def test_flags_come_in_any_order_and_take_the_settings_types():
         "owner=7",
     )
     assert (config.model.metric, config.model.options.to_dict()) == ("full", {"hidden": 7})
+    assert parsed('--config.model.options={"intra_set": false}').model.options.intra_set is False
 
 
 @pytest.mark.parametrize(("text", "value"), [(".5", 0.5), ("2.", 2), ("1_000", 1000), ("-1", -1)])
