@@ -10,7 +10,6 @@ from typing import Any
 import filelock
 import jax
 import numpy as np
-import polars as pl
 from etils import epath
 
 from fashion_its.datasets import folder, publishing, summary, synthetic
@@ -18,6 +17,7 @@ from fashion_its.errors import InputError
 from fashion_its.features import extract, word_vectors
 from fashion_its.features.arrays import FeatureSettings, PostFeatures
 from fashion_its.posts import TableOptions, read_posts, source_files
+from fashion_its.posts.owners import apply_filters
 from fashion_its.runtime import hosts
 from fashion_its.storage import files, locks
 from fashion_its.storage.caches import cache_dir, cache_entry, file_stamps, fingerprint
@@ -118,13 +118,12 @@ def _latest(features: PostFeatures, source: Source, options: TableOptions) -> Po
     """Applies `latest_posts` to posts that did not come through the table reader."""
     if not options.latest_posts or is_table(source):
         return features
-    age = pl.col("position").rank(descending=True).over("owner")
-    kept = features.table.select((age <= options.latest_posts) | pl.col("owner").is_null())
-    rows = np.flatnonzero(kept.to_series().to_numpy())
-    if len(rows) == len(features):
+    posts = features.table.select("owner", "position").with_row_index().sort("position")
+    kept, counts = apply_filters(posts, TableOptions(latest_posts=options.latest_posts))
+    if len(kept) == len(posts):
         return features
-    reason = f"older than the owner's {options.latest_posts:,} latest"
-    left_out = features.notes["left_out"] | {reason: len(features) - len(rows)}
+    rows = np.sort(kept["index"].to_numpy()).astype(np.int64)
+    left_out = features.notes["left_out"] | counts
     return features.take(rows).replace(notes=features.notes | {"left_out": left_out})
 
 
