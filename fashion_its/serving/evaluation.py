@@ -89,12 +89,6 @@ def unseen_trials(
     return trials, left_out
 
 
-def _own_split(model: Trained, features: PostFeatures) -> pl.DataFrame | None:
-    """The split that the model was trained with, if these are the very same posts."""
-    rows = rows_of_run(model.description, model.posts, features)
-    return None if rows is None else splits.with_split(features, model.posts[np.argsort(rows)])
-
-
 def _is_among(known: pl.DataFrame, posts: pl.DataFrame, by: tuple[str, ...] = ()) -> pl.Series:
     """Whether each post is a known one: by its content, or by its owner, id and what it has."""
     some = posts.filter(~is_empty())
@@ -106,8 +100,9 @@ def _is_among(known: pl.DataFrame, posts: pl.DataFrame, by: tuple[str, ...] = ()
 def _item_to_set_trials(
     model: Trained, features: PostFeatures, config: Config
 ) -> tuple[protocols.Trials, dict[str, int]]:
-    posts = _own_split(model, features)
-    if posts is not None:
+    rows = rows_of_run(model.description, model.posts, features)
+    if rows is not None:  # The very same posts keep the split that the model was trained with.
+        posts = splits.with_split(features, model.posts[np.argsort(rows)])
         posts = posts.with_columns(new=pl.col("part") == "test")
     else:
         posts, met = splits.timeline(features), model.posts.filter(pl.col("part") != "test")
@@ -135,7 +130,7 @@ def _brand_trials(
     model: Trained, features: PostFeatures, config: Config
 ) -> tuple[protocols.Trials, dict[str, int]]:
     posts = splits.timeline(features)
-    own_data = _own_split(model, features) is not None
+    own_data = rows_of_run(model.description, model.posts, features) is not None
     posts = posts.with_columns(
         test=splits.is_brand_test_post(posts),
         seen=False if own_data else _is_among(model.posts.filter("trained"), posts),
