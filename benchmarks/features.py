@@ -60,9 +60,8 @@ def whole_photos() -> Iterator[Row]:
             )
 
         def ours() -> np.ndarray:
-            return photo_features(paths, "whole", shared=Path(tempfile.mkdtemp(dir=folder))).values[
-                :
-            ]
+            empty = Path(tempfile.mkdtemp(dir=folder))
+            return photo_features(paths, "whole", shared=empty).values[:]
 
         def decode(path: str) -> np.ndarray:
             return np.asarray(load_photo(path, 512).resize((168, 168), Image.Resampling.BICUBIC))

@@ -171,10 +171,9 @@ def _overrides(arguments: list[str]) -> dict[str, Any]:
     from fashion_its.configs.loading import override, unflatten
     from fashion_its.configs.settings import SETTINGS
 
-    template = unflatten({key: {} if s.default == {} else "" for key, s in SETTINGS.items()})
     named = [w.partition("=")[0].partition(".")[2] for w in arguments if w.startswith("--config.")]
     # This adds the options of a metric or objective, and refuses any other unknown key.
-    template = override(template, {key: "" for key in named if key not in SETTINGS})
+    template = override(unflatten({}), {key: "" for key in named if key not in SETTINGS})
     template.update_from_flattened_dict(dict.fromkeys(named, ""))
     values = flags.FlagValues()
     config_flags.DEFINE_config_dict("config", template, flag_values=values, sys_argv=arguments)

@@ -51,14 +51,15 @@ def look_up(
             facts[places], chunk[places], row[places] = stored[rows], len(files), rows
             files.append(values)
     same = first[inverse]
+    chunk, row = chunk[same], row[same]
 
     def read(photos: Rows) -> Float[np.ndarray, "photos width"]:
         values = np.zeros((len(photos), width), np.float32)
-        order = np.argsort(chunk[same[photos]])
-        needed, starts = np.unique(chunk[same[photos]][order], return_index=True)
+        order = np.argsort(chunk[photos])
+        needed, starts = np.unique(chunk[photos[order]], return_index=True)
         for number, places in zip(needed, np.split(order, starts)[1:], strict=True):
             if number >= 0:
-                values[places] = open_array(files[number])[:][row[same[photos[places]]]]
+                values[places] = open_array(files[number])[:][row[photos[places]]]
         return values
 
     return facts[same], LazyRows((len(keys), width), read)
