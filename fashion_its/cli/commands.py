@@ -7,8 +7,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from fashion_its.cli import output
-from fashion_its.cli.flags import Command
-from fashion_its.configs import load_config, override
+from fashion_its.cli.flags import Command, parse_cutoffs
+from fashion_its.configs import load_config
 from fashion_its.configs.loading import presets_of
 from fashion_its.runtime import hosts
 from fashion_its.storage.caches import enable_compile_cache
@@ -40,8 +40,8 @@ def train(flags: Any, overrides: Overrides) -> str:
     from fashion_its.workdir.folder import Workdir
 
     with presets_of(Workdir(flags.workdir).manifest()):
-        config = recipe.config_for(flags.data, flags.config, overrides)
-    train(config, flags.data, flags.workdir, catalogue=flags.encode)
+        config = recipe.config_for(flags.items or flags.data, flags.config, overrides)
+    train(config, flags.data, flags.workdir, catalogue=flags.encode, items=flags.items or None)
     return f"Trained in {flags.workdir}; `evaluate` and `recommend` take that as --workdir."
 
 
@@ -49,31 +49,33 @@ def prepare(flags: Any, overrides: Overrides) -> str:
     from fashion_its.datasets import sources, summary
     from fashion_its.workdir import recipe
 
-    config = recipe.pinned(recipe.config_for(flags.data, flags.config, overrides))
+    config = recipe.pinned(recipe.config_for(flags.items or flags.data, flags.config, overrides))
     settings, options = recipe.feature_settings(config), recipe.table_options(config)
-    return summary.summarise(sources.prepare(flags.data, flags.out, settings, options))
+    return summary.summarise(
+        sources.prepare(flags.data, flags.out, settings, options, flags.items or None)
+    )
 
 
 def evaluate(flags: Any, overrides: Overrides) -> str:
-    from fashion_its.serving import evaluation
+    from fashion_its.serving.measuring import measure
 
-    recommender = _recommender(flags, overrides)
-    model, config = recommender.model, override(recommender.model.config, overrides)
-    features = recommender.features(flags.data) if flags.data else model.training_features()
-    result = evaluation.evaluate(model, features, config, flags.baselines).as_dict()
+    cutoffs, recommender = parse_cutoffs(flags.at), _recommender(flags, overrides)
+    named = {name: flags[name].value or None for name in ("data", "history", "targets", "catalog")}
+    result = measure(recommender, overrides, cutoffs, flags.baselines, **named).as_dict()
     return output.as_json(result) if flags.format == "json" else output.evaluation_report(result)
 
 
 def recommend(flags: Any, overrides: Overrides) -> str:
     recommender, as_page = _recommender(flags, overrides), flags.format == "html"
-    history = recommender.features(flags.history)
+    features = recommender.features(flags.history)
     catalogue = recommender.catalogue(flags.catalog or None)
+    history = recommender.histories(features, catalogue)
     table = recommender.recommend_table(history, catalogue, flags.top, explain=as_page)
     if not as_page:
         return output.render(table, flags.format)
     from fashion_its.reports import gallery
 
-    return gallery.gallery_page(history, table)
+    return gallery.gallery_page(history.posts, table)
 
 
 def match(flags: Any, overrides: Overrides) -> str:
@@ -111,6 +113,7 @@ def sweep(flags: Any, overrides: Overrides) -> str:
         seeds=flags.seeds,
         folds=flags.folds,
         job=flags.job,
+        items=flags.items,
     )
     return output.text_table(table.to_dicts())
 

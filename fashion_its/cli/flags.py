@@ -11,6 +11,7 @@ from fashion_its.errors import InputError
 REQUIRED = ...
 _POSTS = "a posts table, a prepared or TFDS folder, or `synthetic`"
 _DATA = (REQUIRED, _POSTS)
+_ITEMS = ("", "a catalogue that describes the ids in --data, which then needs no content")
 _WORKDIR = (REQUIRED, "the run's folder")
 _CONFIG = ("default", "default, paper, pod, pcd, brands, or a Python file")
 _TOP = (10, "how many to list")
@@ -22,6 +23,7 @@ COMMANDS: dict[str, tuple[str, tuple[str, ...], dict[str, tuple[Any, str]]]] = {
         ("",),
         {
             "data": _DATA,
+            "items": _ITEMS,
             "workdir": _WORKDIR,
             "config": _CONFIG,
             "encode": (
@@ -36,6 +38,10 @@ COMMANDS: dict[str, tuple[str, tuple[str, ...], dict[str, tuple[Any, str]]]] = {
         {
             "workdir": _WORKDIR,
             "data": ("", f"{_POSTS}; by default the training data's test part"),
+            "targets": ("", "pairs of owner and post_id to seek, in place of --data"),
+            "history": ("", "those owners' earlier items; by default the training data"),
+            "catalog": ("", "the items to rank; by default the training data's"),
+            "at": ("", "the cut-offs of recall and NDCG, as in 10,20"),
             "baselines": (True, "show the untrained baselines too"),
             "format": (["table", "json"], ""),
         },
@@ -45,7 +51,7 @@ COMMANDS: dict[str, tuple[str, tuple[str, ...], dict[str, tuple[Any, str]]]] = {
         ("table.",),
         {
             "workdir": _WORKDIR,
-            "history": (REQUIRED, f"the owners' own posts: {_POSTS}"),
+            "history": (REQUIRED, f"the owners' own posts, or just their ids: {_POSTS}"),
             "catalog": ("", "the posts to choose from; by default the training data's"),
             "top": _TOP,
             "format": (["table", "csv", "json", "html"], ""),
@@ -70,7 +76,12 @@ COMMANDS: dict[str, tuple[str, tuple[str, ...], dict[str, tuple[Any, str]]]] = {
     "prepare": (
         "Compute features once, as a TFDS dataset.",
         ("",),
-        {"data": _DATA, "out": (REQUIRED, "the folder to write"), "config": _CONFIG},
+        {
+            "data": _DATA,
+            "items": _ITEMS,
+            "out": (REQUIRED, "the folder to write"),
+            "config": _CONFIG,
+        },
     ),
     "parse": (
         "Write garment label maps and overlays for a folder of photos.",
@@ -87,6 +98,7 @@ COMMANDS: dict[str, tuple[str, tuple[str, ...], dict[str, tuple[Any, str]]]] = {
                 "associations, or a Python file",
             ),
             "data": _DATA,
+            "items": _ITEMS,
             "workdir": (REQUIRED, "the study's folder"),
             "config": ("", "the preset or file that the study varies; by default its own"),
             "seeds": (3, "runs of each variant"),
@@ -162,6 +174,13 @@ def parse(arguments: list[str]) -> Command | str:
         if default is REQUIRED and not values[flag].value:
             raise InputError(f"{name} needs --{flag}: {text}.")
     return Command(name, values, overrides)
+
+
+def parse_cutoffs(text: str) -> tuple[int, ...]:
+    words = [word.strip() for word in text.split(",")] if text else []
+    if not all(word.isdecimal() and len(word) < 10 and int(word) for word in words):
+        raise InputError(f"--at is {text!r}; give cut-offs of 1 or more, as in --at=10,20.")
+    return tuple(sorted(set(map(int, words))))
 
 
 def _overrides(arguments: list[str]) -> dict[str, Any]:

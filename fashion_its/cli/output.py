@@ -48,11 +48,23 @@ def as_json(value: object) -> str:
 
 
 def evaluation_report(result: dict[str, Any]) -> str:
-    names = [name for name in (*result["interval"], "medr") if name in result]
+    names = [name for name in (*result["interval"], "medr", "coverage") if name in result]
     rows = [{"method": "model"} | {name: result[name] for name in names}]
     spans = {n: f"{span[0]:.3f}-{span[1]:.3f}" for n, span in result["interval"].items() if span}
     rows.append({"method": "  95% over owners"} | spans)
     rows += [{"method": name} | values for name, values in result["baselines"].items()]
+    return "\n".join([text_table(rows), "", *_notes(result)])
+
+
+def _notes(result: dict[str, Any]) -> list[str]:
+    if result["protocol"] == "items":
+        lines = (
+            "{owners:,} owners sought {targets:,} items among {pool:,}.",
+            "Left out: {targets_in_history:,} targets in their owner's history, "
+            "{targets_not_in_catalogue:,} not in the catalogue, and {owners_without_history:,} "
+            "owners with no history.",
+        )
+        return [line.format(**result) for line in lines]
     owners, posts = result["left_out"]["owners"], result["left_out"]["posts"]
     if result["protocol"] == "brands":
         notes = [
@@ -71,4 +83,4 @@ def evaluation_report(result: dict[str, Any]) -> str:
             f"{result['owners_without_history']}.",
             f"Left out as seen in training: {owners:,} owners, {posts:,} posts.",
         ]
-    return "\n".join([text_table(rows), "", *notes])
+    return notes

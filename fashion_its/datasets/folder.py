@@ -36,6 +36,7 @@ def own_files(folder: epath.Path) -> set[str]:
     return {
         *(MANIFEST, "posts.parquet", "vocabulary.parquet", "dataset_info.json", "features.json"),
         *(f"{name}.npy" for name in arrays),
+        *["interactions.parquet"] * manifest.get("interactions", False),
         *word_vectors.carried_files(manifest["settings"]["word_vectors"]),
         *(path.name for path in folder.glob(f"{RECORDS}{'[0-9]' * 5}-of-{'[0-9]' * 5}")),
     }
@@ -50,6 +51,8 @@ def row_order(count: int) -> np.ndarray:
 def write_folder(folder: epath.Path, features: PostFeatures, **extra: object) -> None:
     features = features.take(row_order(len(features)))
     tables = {"posts": features.table, "vocabulary": features.vocabulary.to_frame("word")}
+    if features.interactions is not None:
+        tables["interactions"] = features.interactions
     for name, table in tables.items():
         files.write_table(folder / f"{name}.parquet", table)
     arrays = dict(features.dense)
@@ -66,6 +69,7 @@ def write_folder(folder: epath.Path, features: PostFeatures, **extra: object) ->
         "dense": sorted(features.dense),
         "words": sorted(features.words),
         "notes": features.notes,
+        "interactions": "interactions" in tables,
     }
     files.write_json(folder / MANIFEST, manifest | extra)
 
@@ -82,6 +86,8 @@ def read_folder(location: files.Location, source: str) -> PostFeatures:
         table, vocabulary = (
             files.read_table(folder / f"{n}.parquet") for n in ("posts", "vocabulary")
         )
+        is_shared = manifest.get("interactions")
+        interactions = files.read_table(folder / "interactions.parquet") if is_shared else None
     except (OSError, pl.exceptions.PolarsError) as error:
         raise InputError(f"{folder} is incomplete ({error}); prepare it again.") from error
     words = {f: Ragged(array(f"{f}-offsets")[:], array(f"{f}-words")[:]) for f in manifest["words"]}
@@ -94,5 +100,6 @@ def read_folder(location: files.Location, source: str) -> PostFeatures:
         vocabulary=vocabulary["word"],
         word_table=array("word-table")[:] if words else None,
         notes=manifest["notes"],
+        interactions=interactions,
     )
     return with_content(features) if manifest["format_version"] == 1 else features

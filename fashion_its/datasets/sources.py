@@ -2,9 +2,10 @@
 
 import contextlib
 import dataclasses
+import functools
 import logging
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import filelock
@@ -13,10 +14,11 @@ import numpy as np
 from etils import epath
 
 from fashion_its.datasets import folder, publishing, summary, synthetic
+from fashion_its.datasets import items as shared
 from fashion_its.errors import InputError
 from fashion_its.features import extract, word_vectors
 from fashion_its.features.arrays import FeatureSettings, PostFeatures
-from fashion_its.posts import TableOptions, read_posts, source_files
+from fashion_its.posts import Needs, TableOptions, read_posts, source_files
 from fashion_its.posts.owners import apply_filters
 from fashion_its.runtime import hosts
 from fashion_its.storage import files, locks
@@ -28,20 +30,47 @@ _PHOTO_CHUNKS = ".fashion-its-photos"
 
 
 def load_features(
-    source: Source, settings: FeatureSettings, options: TableOptions, need_owner: bool = True
+    source: Source,
+    settings: FeatureSettings,
+    options: TableOptions,
+    needs: Needs = Needs.OWNER_AND_CONTENT,
+    items: Source = None,
 ) -> PostFeatures:
-    """The posts of `source` with the wanted features, from the cache if nothing has changed."""
-    features = hosts.together(lambda: _load(source, settings, options, need_owner))
-    if need_owner and features.table["owner"].has_nulls():
+    """The posts of `source` with the wanted features, from the cache if nothing has changed.
+
+    With `items`, the content is theirs, and `source` only says who has which.
+    """
+    load = functools.partial(_load, settings=settings)
+    features = hosts.together(lambda: _with_items(load, source, items, options, needs))
+    if needs != Needs.CONTENT and (features.owners.has_nulls() or features.owners.is_empty()):
         raise InputError(f"{features.source} has posts with no owner; only a catalogue may.")
-    features = _latest(features, source, options)
     for line in summary.problems(features):
         _log.warning(line)
     return features
 
 
+def _with_items(
+    load: Callable[..., PostFeatures],
+    source: Source,
+    items: Source,
+    options: TableOptions,
+    needs: Needs,
+) -> PostFeatures:
+    if items is None:
+        return _latest(load(source, options=options, needs=needs), source, options)
+    if not is_table(source):
+        raise InputError(f"{source} holds its own content; leave --items out.")
+    owned = shared.read_interactions(source, options)
+    catalogue = load(items, options=shared.catalogue_options(options), needs=Needs.CONTENT)
+    return shared.joined(owned, catalogue)
+
+
 def prepare(
-    source: Source, out: files.Location, settings: FeatureSettings, options: TableOptions
+    source: Source,
+    out: files.Location,
+    settings: FeatureSettings,
+    options: TableOptions,
+    items: Source = None,
 ) -> PostFeatures:
     """Writes a prepared folder. Hosts divide the photos among them, and the first writes."""
     from fashion_its.datasets.tfds_records import write_records
@@ -49,8 +78,7 @@ def prepare(
     target = files.locate(out)
     hosts.on_first(lambda: publishing.require_free(target))
     require_usable_options(source, options)
-    features = hosts.together(lambda: _read(source, options, need_owner=False))
-    features = _latest(features, source, options)
+    features = hosts.together(lambda: _with_items(_read, source, items, options, Needs.CONTENT))
     divided = jax.process_count() > 1 and "image" in extract.lacks(features, settings)
 
     def write() -> None:
@@ -118,13 +146,17 @@ def _latest(features: PostFeatures, source: Source, options: TableOptions) -> Po
     """Applies `latest_posts` to posts that did not come through the table reader."""
     if not options.latest_posts or is_table(source):
         return features
-    posts = features.table.select("owner", "position").with_row_index().sort("position")
+    posts = features.interactions
+    if posts is None:
+        posts = features.table.select("owner", "position").with_row_index().sort("position")
     kept, counts = apply_filters(posts, TableOptions(latest_posts=options.latest_posts))
     if len(kept) == len(posts):
         return features
-    rows = np.sort(kept["index"].to_numpy()).astype(np.int64)
     left_out = features.notes["left_out"] | counts
-    return features.take(rows).replace(notes=features.notes | {"left_out": left_out})
+    features = features.replace(notes=features.notes | {"left_out": left_out})
+    if features.interactions is not None:
+        return features.replace(interactions=kept)
+    return features.take(np.sort(kept["index"].to_numpy()).astype(np.int64))
 
 
 def stored_settings(source: Source) -> FeatureSettings | None:
@@ -138,14 +170,14 @@ def _is_path(source: Source) -> bool:
     return isinstance(source, str | os.PathLike) and not synthetic.is_synthetic(source)
 
 
-def _read(source: Source, options: TableOptions, need_owner: bool) -> PostFeatures:
+def _read(source: Source, options: TableOptions, needs: Needs) -> PostFeatures:
     if synthetic.is_synthetic(source):
         return extract.from_posts(synthetic.synthetic_posts(source))
     if stored_settings(source):
         return _with_messages(folder.read_folder(source, os.fspath(source)))
     if _is_path(source) and files.is_remote(source):
         raise InputError(f"{source} is no prepared dataset; run `prepare` with --out={source}.")
-    return extract.from_posts(read_posts(source, options, need_owner))
+    return extract.from_posts(read_posts(source, options, needs))
 
 
 def _with_messages(features: PostFeatures) -> PostFeatures:
@@ -156,14 +188,14 @@ def _with_messages(features: PostFeatures) -> PostFeatures:
 
 
 def _load(
-    source: Source, settings: FeatureSettings, options: TableOptions, need_owner: bool
+    source: Source, settings: FeatureSettings, options: TableOptions, needs: Needs
 ) -> PostFeatures:
     if not isinstance(source, str | os.PathLike):
-        return extract.complete(_read(source, options, need_owner), settings)
+        return extract.complete(_read(source, options, needs), settings)
     name = place = os.fspath(source)
     version, features = "", None
     if stored_settings(source):
-        features = _read(source, options, need_owner)
+        features = _read(source, options, needs)
         if not extract.lacks(features, settings):
             return features
         place, version = str(files.locate(source)), folder.read_manifest(source)["id"]
@@ -171,7 +203,8 @@ def _load(
         place, version = str(files.locate(source)), file_stamps(source_files(source, options))
     # The photo settings are in the stamp, since they mean nothing to posts with no photos.
     text_settings = settings.word_vectors, settings.sentences
-    slot = fingerprint(folder.FORMAT_VERSION, place, text_settings, vars(options), need_owner)
+    has_owners = needs != Needs.CONTENT
+    slot = fingerprint(folder.FORMAT_VERSION, place, text_settings, vars(options), has_owners)
 
     def stamp(posts: PostFeatures) -> list[str]:
         return [version, extract.outside_stamp(posts, settings)]
@@ -184,7 +217,7 @@ def _load(
         is_settled = kept and not (options.photos or kept.notes.get("unreadable"))
         if kept and is_settled and not features and made_from == stamp(kept):
             return _with_messages(kept)
-        features = features or _read(source, options, need_owner)
+        features = features or _read(source, options, needs)
         now = stamp(features)
         if kept and made_from == now:
             return kept

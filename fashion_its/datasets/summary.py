@@ -10,8 +10,10 @@ _FREQUENT_WORDS = 20
 
 def summarise(features: PostFeatures) -> str:
     table, posts = features.table, len(features)
-    sizes = table.drop_nulls("owner").group_by("owner").len()["len"].to_numpy()
+    sizes = features.owners.drop_nulls().value_counts()["count"].to_numpy()
     lines = [f"{posts:,} posts of {len(sizes):,} owners in {features.source}"]
+    if features.interactions is not None:
+        lines.append(f"The owners share these items, in {sizes.sum():,} interactions")
     if len(sizes):
         lines.append(
             f"Posts per owner: min {sizes.min()}, median {np.median(sizes):g}, "

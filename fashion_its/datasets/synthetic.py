@@ -1,6 +1,7 @@
 """Made-up posts: owners with a few styles each, some outliers, and missing modalities."""
 
 import dataclasses
+from typing import Any
 
 import numpy as np
 import polars as pl
@@ -8,7 +9,7 @@ import pyarrow
 
 from fashion_its.errors import InputError
 from fashion_its.features.arrays import LazyRows, Ragged, Rows
-from fashion_its.posts import SCHEMA, Posts
+from fashion_its.posts import INTERACTIONS, SCHEMA, Posts
 from fashion_its.storage.files import BFLOAT16
 
 NAME = "synthetic"
@@ -24,6 +25,7 @@ ruffle pleated cropped layered fringe sequin collar pocket button sleeve beach c
 party picnic travel weekend morning evening rain snow sunset festival market harbour forest desert
 museum coffee dinner wedding studio river meadow rooftop library concert holiday village island"""
 _STYLES_AN_OWNER, _OUTLIERS, _VERTICALS, _NOISE_VECTORS = 3, 0.1, 4, 4096
+_ITEMS_A_STYLE, _FOLLOWING = 40, 0.4
 
 
 @dataclasses.dataclass(frozen=True)
@@ -37,6 +39,7 @@ class Recipe:
     personal: float = 0.4  # the share of words that follow style or owner, not Zipf's law
     missing: float = 0.1  # the share of posts without each modality
     seed: int = 0
+    items: int = 0  # If set, the owners share this many items, and have them at known times.
 
 
 def is_synthetic(source: object) -> bool:
@@ -45,6 +48,8 @@ def is_synthetic(source: object) -> bool:
 
 def synthetic_posts(name: str = NAME) -> Posts:
     recipe = _parse(name)
+    if recipe.items:
+        return _purchases(recipe, name)
     rng = np.random.default_rng(recipe.seed)
     count = recipe.owners * recipe.posts
     owner = np.repeat(np.arange(recipe.owners), recipe.posts)
@@ -56,21 +61,63 @@ def synthetic_posts(name: str = NAME) -> Posts:
     author = np.where(outlier, rng.integers(recipe.owners, size=count), owner)
     # A word comes from the post's style, from its author's habits, or from everyone's language.
     themes = np.stack([style, styles + author])
-    has_image = (rng.random(count) >= recipe.missing) & (recipe.image > 0)
+    owner_name = f"{NAME}-" + pl.Series(owner).cast(pl.String)
+    labels = {
+        "owner": owner_name,
+        "post_id": owner_name + "-" + pl.Series(np.arange(count) % recipe.posts).cast(pl.String),
+        "vertical": "vertical-" + pl.Series(tastes[owner, 0] % _VERTICALS).cast(pl.String),
+    }
+    return _posts(rng, recipe, themes, labels, name)
+
+
+def _purchases(recipe: Recipe, name: str) -> Posts:
+    """Each purchase is in a style that the owner likes, or in the one that follows the last's.
+
+    Some items sell far more than others. The items are the same for every seed.
+    """
+    shop, rng = np.random.default_rng(0), np.random.default_rng([1, recipe.seed])
+    styles = max(recipe.items // _ITEMS_A_STYLE, 1)
+    style_of, following = np.arange(recipe.items) % styles, shop.permutation(styles)
+    themes = np.stack([style_of, styles + shop.integers(styles, size=recipe.items)])
+    ids = "item-" + pl.Series(np.arange(recipe.items)).cast(pl.String)
+    items = _posts(shop, recipe, themes, {"owner": None, "post_id": ids, "vertical": None}, name)
+
+    shape = (recipe.owners, recipe.posts)
+    tastes = rng.integers(styles, size=(recipe.owners, _STYLES_AN_OWNER))
+    style = np.take_along_axis(tastes, rng.integers(_STYLES_AN_OWNER, size=shape), axis=1)
+    for turn in range(1, recipe.posts):
+        follows = rng.random(recipe.owners) < _FOLLOWING
+        style[follows, turn] = following[style[follows, turn - 1]]
+    rank = ((recipe.items // styles + 1) ** rng.random(shape)).astype(int) - 1  # by Zipf's law
+    days = np.cumsum(rng.geometric(0.1, shape), axis=1).ravel()
+    bought = pl.DataFrame(
+        {
+            "owner": f"{NAME}-" + pl.Series(np.indices(shape)[0].ravel()).cast(pl.String),
+            "post_id": ids.gather((rank * styles + style).ravel()),
+            "time": np.datetime64("2020-01-01", "us") + days.astype("timedelta64[D]"),
+            "split": None,
+        },
+        INTERACTIONS,
+    )
+    return dataclasses.replace(
+        items, interactions=bought.unique(["owner", "post_id"], maintain_order=True)
+    )
+
+
+def _posts(
+    rng: np.random.Generator, recipe: Recipe, themes: np.ndarray, labels: dict[str, Any], name: str
+) -> Posts:
+    """Content for each pair of a style and an author."""
+    has_image = (rng.random(themes.shape[1]) >= recipe.missing) & (recipe.image > 0)
     table = pl.DataFrame(
         {
-            "number": owner,
             "hashtags": _text(rng, recipe, themes, mean=6, most=16),
             "title": _text(rng, recipe, themes, mean=3, most=8).list.join(" "),
             "has_image": has_image,
         }
-    ).with_columns(row=pl.int_range(pl.len()))
-    owner_name = f"{NAME}-" + pl.col("number").cast(pl.String)
+    ).with_columns(row=pl.int_range(pl.len()), **labels)
     table = table.with_columns(
-        owner=owner_name,
-        post_id=owner_name + "-" + (pl.col("row") % recipe.posts).cast(pl.String),
         feature_row=pl.when("has_image").then("row"),
-        vertical="vertical-" + pl.Series(tastes[owner, 0] % _VERTICALS).cast(pl.String),
         held_out=False,
         **dict.fromkeys(("time", "image", "split")),
     )

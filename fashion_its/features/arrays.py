@@ -33,9 +33,18 @@ class Ragged(NamedTuple):
         offsets = np.concatenate([[0], np.cumsum(lengths, dtype=np.int64)])
         return cls(offsets, ids.astype(np.int32))
 
+    @classmethod
+    def from_lists(cls, lists: pl.Series) -> Ragged:
+        flat = lists.explode(empty_as_null=False, keep_nulls=False).to_numpy()
+        return cls.from_lengths(lists.list.len().fill_null(0).to_numpy(), flat)
+
     def take(self, rows: Rows) -> Ragged:
         starts, lengths = self.offsets[rows], self.offsets[rows + 1] - self.offsets[rows]
         return Ragged.from_lengths(lengths, self.ids[runs(starts, lengths)])
+
+    def pairs(self) -> tuple[Rows, Rows]:
+        """The list that each entry is in, and the entry."""
+        return np.repeat(np.arange(len(self.offsets) - 1), np.diff(self.offsets)), self.ids
 
 
 def thinned(rows: Rows, most: int) -> Rows:
@@ -107,6 +116,9 @@ class PostFeatures:
     greyscale  whether its photo is a greyscale outfit
     photo      a digest of the photo or of its given features; 0 without one
     content    a digest of title, hashtags and photo
+
+    Where owners share items, `table` has each item once, with no owner. `interactions` then has
+    the columns of `posts.INTERACTIONS`, with each owner's rows side by side and oldest first.
     """
 
     table: pl.DataFrame
@@ -118,12 +130,18 @@ class PostFeatures:
     vocabulary: pl.Series = dataclasses.field(default_factory=lambda: pl.Series(dtype=pl.String))
     word_table: Float[np.ndarray, "words width"] | None = None
     notes: dict[str, Any] = dataclasses.field(default_factory=dict)  # for the summary
+    interactions: pl.DataFrame | None = None
 
     def __len__(self) -> int:
         return len(self.table)
 
     def column(self, name: str) -> np.ndarray:
         return self.table[name].to_numpy()
+
+    @property
+    def owners(self) -> pl.Series:
+        """The owner of each post, or of each interaction."""
+        return (self.table if self.interactions is None else self.interactions)["owner"]
 
     def replace(self, **changes: Any) -> PostFeatures:
         return dataclasses.replace(self, **changes)
@@ -154,3 +172,8 @@ def caption() -> pl.Expr:
     """A post's title with its hashtags after it."""
     tags = pl.col("hashtags").list.eval("#" + pl.element()).list.join(" ")
     return (pl.col("title") + " " + tags).str.strip_chars()
+
+
+def is_mostly_shared(ids: pl.Series) -> bool:
+    """Whether these interactions' items have several owners as a rule, not as an exception."""
+    return len(ids) > 1.5 * ids.n_unique()

@@ -1,13 +1,7 @@
-"""Several views of a post side by side, each fitted in closed form, for the `default` preset.
+"""Several narrow views of a post, fitted in closed form, side by side.
 
-  hashed    the caption's hashed n-grams, whitened
-  image     the photo's features, whitened
-  idf       the same n-grams, weighted by how few owners use them
-  sentence  a pretrained sentence vector, whitened
-  words     the mean word vector, whitened; only if features.word_vectors is set
-
-Whitening shrinks the directions in which one owner's posts vary, and so leaves those that tell
-owners apart. Nothing here is trained by gradients, so rare words are not blurred away.
+Dense views keep the directions that tell owners apart. Words and tags are weighted by their
+rarity and hashed. Nothing here is trained by gradients, so rare words are not blurred away.
 """
 
 import numpy as np
@@ -15,60 +9,73 @@ import polars as pl
 from jaxtyping import Float
 
 from fashion_its.features import caption_ngrams, ngrams
-from fashion_its.features.arrays import Fitted, LazyRows, PostFeatures, Rows, caption
-from fashion_its.features.caption_ngrams import SKETCH_WIDTH
-from fashion_its.storage.files import BFLOAT16, blocks
+from fashion_its.features.arrays import Fitted, PostFeatures, Rows, caption
+from fashion_its.features.whitening import (
+    Vectors,
+    fit_discriminant,
+    l2_normalize,
+    whitened,
+    whole_owners,
+)
 
-Vectors = Float[np.ndarray, "posts width"]
-_ORDER = ("hashed", "image", "idf", "sentence", "words")  # part of the workdir format
-_FITTED_POSTS, _FITTED_POSTS_AN_OWNER = 30_000, 100
-_SHRINKAGE = 1.0  # of the covariance towards a sphere of the same size
+WIDTH = 1008  # With 2 x 128 values of taste and the traits, a post is within 2,560 bytes.
+# Each channel's share of the width, in their stored order.
+_SHARES = {"shape": 6, "spelling": 15, "marks": 8, "words": 18, "tags": 9}
+_SHARES |= {"sentence": 6, "image": 16, "word_vectors": 6}
+_SKETCHED = {"shape": 1024, "spelling": 2048, "marks": 1024}  # widths before the projection
+_WEIGHTED = ("words", "tags")
+_MOST_FITTED_POSTS = 20_000
 
 
-def fit(features: PostFeatures, rows: Rows) -> Fitted:
-    features = features.take(_whole_owners(features.table[rows]["owner"], rows))
-    owners = features.table["owner"].rle_id().to_numpy().astype(np.int64)
-    views = _pretrained(features)
-    fitted: Fitted = {}
-    if features.table.select((caption() != "").any()).item():
-        views["hashed"], fitted["idf"] = _fit_ngrams(features.table, owners)
-    return fitted | {name: _fit_whitening(_l2_normalize(x), owners) for name, x in views.items()}
+def fit(features: PostFeatures, rows: Rows, like: Fitted | None = None) -> Fitted:
+    """`like` is an earlier fit, whose channels and widths this one then has."""
+    sample = features.take(whole_owners(features.table["owner"][rows], rows, _MOST_FITTED_POSTS))
+    owners = sample.table["owner"].rle_id().to_numpy().astype(np.int64)
+    dense, fitted = pretrained(sample), {}
+    wanted = {name: width(like[name]) for name in like} if like else _allot(sample.table, dense)
+    for name, size in wanted.items():
+        if name in _WEIGHTED:
+            fitted[name] = _fit_weights(sample.table, name, owners) | {"width": np.int32(size)}
+        else:
+            vectors = dense[name] if name in dense else _sketched(sample.table, name)
+            fitted[name] = fit_discriminant(vectors, owners, size)
+    return fitted
+
+
+def _allot(table: pl.DataFrame, dense: dict[str, Vectors]) -> dict[str, int]:
+    """Divides the width among the channels that the posts have."""
+    has_text, has_tags = table.select(
+        (caption() != "").any(), (pl.col("hashtags").list.len() > 0).any()
+    ).row(0)
+    most = {name: vectors.shape[1] for name, vectors in dense.items()}
+    most |= (_SKETCHED | {"words": WIDTH}) if has_text else {}
+    most |= {"tags": WIDTH} if has_tags else {}
+    total = sum(_SHARES[name] for name in most)
+    return {name: min(WIDTH * _SHARES[name] // total // 8 * 8, most[name]) for name in most}
+
+
+def width(channel: Fitted) -> int:
+    return int(channel["width"]) if "width" in channel else channel["matrix"].shape[1]
 
 
 def widths(fitted: Fitted) -> tuple[int, ...]:
-    return tuple(len(fitted["hashed" if n == "idf" else n]["mean"]) for n in _ORDER if n in fitted)
+    return tuple(width(fitted[name]) for name in _SHARES if name in fitted)
 
 
-def transform(features: PostFeatures, fitted: Fitted) -> PostFeatures:
-    """Each post becomes its channels, each of length 1 or 0, and then the caption's traits."""
-    width = sum(widths(fitted)) + caption_ngrams.TRAITS
-
-    def compute(rows: Rows) -> Vectors:
-        values = np.empty((len(rows), width), BFLOAT16)
-        for part in blocks(len(rows), 8 * width):
-            values[part] = _channels(features.take(rows[part]), fitted)
-        return values
-
-    return features.replace(dense={"channels": LazyRows((len(features), width), compute)}, words={})
-
-
-def _channels(posts: PostFeatures, fitted: Fitted) -> Vectors:
-    views = _pretrained(posts)
-    if "hashed" in fitted:
-        views["hashed"], views["idf"] = np.empty((2, len(posts), SKETCH_WIDTH), np.float32)
-        idf = _squared_idf(**fitted["idf"])
-        for rows, grams in caption_ngrams.of_posts(posts.table):
-            views["hashed"][rows] = caption_ngrams.sketch(grams, len(rows))
-            views["idf"][rows] = caption_ngrams.sketch(grams, len(rows), idf[grams.ids])
-    parts = [
-        _l2_normalize(views[name] if name == "idf" else _whitened(views[name], **fitted[name]))
-        for name in _ORDER
-        if name in views
-    ]
-    return np.hstack([*parts, caption_ngrams.traits(posts.table)])
+def transform(posts: PostFeatures, fitted: Fitted) -> Vectors:
+    """Each post's channels, each of length 1 or 0."""
+    dense, parts = pretrained(posts), []
+    for name in (name for name in _SHARES if name in fitted):
+        if name in _WEIGHTED:
+            parts.append(_sketched(posts.table, name, fitted[name]))
+        else:
+            vectors = dense[name] if name in dense else _sketched(posts.table, name)
+            parts.append(whitened(vectors, **fitted[name]))
+    return np.hstack([l2_normalize(part) for part in parts])
 
 
-def _pretrained(posts: PostFeatures) -> dict[str, Vectors]:
+def pretrained(posts: PostFeatures, words: str = "word_vectors") -> dict[str, Vectors]:
+    """The posts' dense features and, under the name `words`, the sum of their word vectors."""
     views = {name: values[:].astype(np.float32) for name, values in posts.dense.items()}
     for offsets, ids in posts.words.values():
         from scipy import sparse
@@ -78,63 +85,35 @@ def _pretrained(posts: PostFeatures) -> dict[str, Vectors]:
         uses = sparse.csr_array(
             (np.ones(len(ids), np.float32), columns, offsets), (len(posts), len(used))
         )
-        views["words"] = views.get("words", 0) + uses @ posts.word_table[used].astype(np.float32)
+        views[words] = views.get(words, 0) + uses @ posts.word_table[used].astype(np.float32)
     return views
 
 
-def _whole_owners(owners: pl.Series, rows: Rows) -> Rows:
-    """Enough rows to fit on: the latest posts of evenly spaced owners, who lie side by side."""
-    posts = pl.DataFrame({"owner": owners.rle_id(), "row": rows})
-    posts = posts.group_by("owner", maintain_order=True).tail(_FITTED_POSTS_AN_OWNER)
-    every = -(-len(posts) // _FITTED_POSTS)
-    return posts.filter(pl.col("owner") % every == 0)["row"].to_numpy()
+def _sketched(table: pl.DataFrame, view: str, fitted: Fitted | None = None) -> Vectors:
+    size = width(fitted) if fitted else _SKETCHED[view]
+    vectors = np.empty((len(table), size), np.float32)
+    for rows, grams in caption_ngrams.of_posts(table, (view,)):
+        weights = _weights(grams.ids, fitted) if fitted else 1.0
+        vectors[rows] = caption_ngrams.sketch(grams, len(rows), weights, size)
+    return vectors
 
 
-def _fit_ngrams(table: pl.DataFrame, owners: Rows) -> tuple[Vectors, Fitted]:
-    """The posts' hashed n-grams, and how many owners use each n-gram."""
-    hashed, uses = np.empty((len(table), SKETCH_WIDTH), np.float32), []
-    for rows, grams in caption_ngrams.of_posts(table):
-        hashed[rows] = caption_ngrams.sketch(grams, len(rows))
-        uses.append(ngrams.distinct(owners[rows[grams.rows]] << ngrams.BITS | grams.ids))
-    users = np.bincount(ngrams.distinct(np.concatenate(uses)) % ngrams.BUCKETS)
-    used = np.flatnonzero(users)
-    counts = {"used": used, "users": users[used], "owners": owners[-1] + 1}
-    return hashed, {name: np.asarray(values, np.int32) for name, values in counts.items()}
+def _fit_weights(table: pl.DataFrame, view: str, owners: Rows) -> Fitted:
+    """An n-gram counts for more the fewer posts have it, and the fewer owners."""
+    is_first = table["post_id"].is_first_distinct().to_numpy()
+    by_posts, by_owners = [], []
+    for rows, grams in caption_ngrams.of_posts(table, (view,)):
+        by_posts.append(grams.ids[is_first[rows[grams.rows]]])
+        by_owners.append(owners[rows[grams.rows]] << ngrams.BITS | grams.ids)
+    used, posts = np.unique(np.concatenate(by_posts), return_counts=True)
+    pairs = ngrams.distinct(np.concatenate(by_owners))
+    users = np.unique(pairs % ngrams.BUCKETS, return_counts=True)[1]
+    posts, users = np.append(posts, 0), np.append(users, 0)  # for any other n-gram
+    weights = ngrams.idf(posts, int(is_first.sum())) * np.sqrt(
+        ngrams.idf(users, int(owners[-1]) + 1) - 0.9
+    )
+    return {"used": used.astype(np.int32), "weights": weights.astype(np.float32)}
 
 
-def _squared_idf(used: Rows, users: Rows, owners: np.ndarray) -> Float[np.ndarray, " buckets"]:
-    """The squared inverse frequency of each n-gram, among owners rather than posts."""
-
-    def weight(count: Rows | int) -> np.ndarray | np.floating:
-        return (np.log((1 + owners) / (1 + count)) + 0.1) ** 2
-
-    weights = np.full(ngrams.BUCKETS, weight(0), np.float32)
-    weights[used] = weight(users)
-    return weights
-
-
-def _fit_whitening(vectors: Vectors, owners: Rows) -> Fitted:
-    """Within-class covariance normalisation, with owners as the classes."""
-    from scipy import linalg, sparse
-
-    present = vectors.any(axis=1)
-    vectors, owners = vectors[present], np.unique(owners[present], return_inverse=True)[1]
-    mean, scatter = vectors.sum(axis=0) / max(len(vectors), 1), np.eye(vectors.shape[1])
-    if len(vectors):
-        shares = (1 / np.bincount(owners)[owners]).astype(np.float32)
-        means = sparse.csr_array((shares, (owners, np.arange(len(owners))))) @ vectors
-        vectors -= means[owners]
-        within = (vectors.T @ vectors).astype(np.float64)
-        scatter = _SHRINKAGE * scatter + within / max(within.diagonal().mean(), 1e-9)
-    matrix = linalg.lapack.dtrtri(linalg.cholesky(scatter))[0]
-    return {"mean": mean, "matrix": matrix.astype(np.float32)}
-
-
-def _whitened(vectors: Vectors, mean: np.ndarray, matrix: np.ndarray) -> Vectors:
-    """A post that lacks the channel stays zero."""
-    return (_l2_normalize(vectors) - mean * vectors.any(axis=1, keepdims=True)) @ matrix
-
-
-def _l2_normalize(vectors: Vectors) -> Vectors:
-    lengths = np.sqrt(np.einsum("pw,pw->p", vectors, vectors))[:, None]
-    return vectors / np.maximum(lengths, 1e-20)
+def _weights(ids: Rows, fitted: Fitted) -> Float[np.ndarray, " entries"]:
+    return fitted["weights"][ngrams.places(fitted["used"], ids)]

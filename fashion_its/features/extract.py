@@ -41,7 +41,7 @@ def from_posts(posts: Posts) -> PostFeatures:
         photo=pl.Series(digests(p.encode() for p in paths) * (paths != "").to_numpy()),
     )
     notes = {"left_out": posts.left_out, "messages": posts.messages}
-    features = PostFeatures(table, posts.source, notes=notes)
+    features = PostFeatures(table, posts.source, notes=notes, interactions=posts.interactions)
     if posts.image_features is None:
         return with_content(features)
     rows = table["feature_row"].fill_null(-1).to_numpy()

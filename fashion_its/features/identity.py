@@ -25,6 +25,10 @@ def digests(items: Iterable[Any]) -> Digests:
     return np.frombuffer(b"".join(hashlib.sha256(item).digest()[:8] for item in items), "<u8")
 
 
+def id_digests(table: pl.DataFrame) -> Digests:
+    return digests(name.encode() for name in table["post_id"].to_list())
+
+
 def content_digests(table: pl.DataFrame, version: int = 2) -> Digests:
     """Format version 1 took a tag within a title for one of the hashtags."""
     text = pl.col("title") + "\1" + pl.col("hashtags").list.join("\1")
@@ -61,9 +65,14 @@ def as_version_1(features: PostFeatures) -> PostFeatures:
 
 def data_digest(features: PostFeatures) -> str:
     """Identifies posts by what training sees of them, in whatever order or place they are."""
-    table = features.table.sort("owner", "position")
+    if features.interactions is None:
+        table = features.table.sort("owner", "position")
+        facts = [table.select("owner", "split", "held_out", "greyscale")]
+    else:
+        table, owned = features.table.sort("post_id"), features.interactions
+        facts = [table.select("post_id", "greyscale"), owned.sort("owner", maintain_order=True)]
     digest = hashlib.sha256(table["content"].to_numpy().tobytes())
-    for part in table.select("owner", "split", "held_out", "greyscale").iter_slices(100_000):
+    for part in (part for fact in facts for part in fact.iter_slices(100_000)):
         digest.update(part.write_csv().encode())
     return digest.hexdigest()[:24]
 

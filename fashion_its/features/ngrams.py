@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 import polars as pl
-from jaxtyping import Int, UInt64
+from jaxtyping import Float, Int, Integer, Real, UInt64
 
 BITS = 22
 BUCKETS = 1 << BITS
@@ -30,11 +30,11 @@ def character_keys(texts: pl.Series, longest: int, salt: int) -> Int[np.ndarray,
     return _keys(codes, texts.str.len_chars().to_numpy(), longest, salt)
 
 
-def word_keys(words: pl.Series, salt: int) -> Int[np.ndarray, " uses"]:
-    """A key for each word of a series of lists."""
+def word_keys(words: pl.Series, salt: int, longest: int = 1) -> Int[np.ndarray, " uses"]:
+    """A key for each run of 1 to `longest` words in a series of lists."""
     flat = words.explode(empty_as_null=False)
     codes = np.array([zlib.crc32(word.encode()) for word in flat.to_list()], np.uint32)
-    return _keys(codes, words.list.len().to_numpy(), 1, salt)
+    return _keys(codes, words.list.len().to_numpy(), longest, salt)
 
 
 def count(*keys: Int[np.ndarray, " _"]) -> Grams:
@@ -46,6 +46,21 @@ def distinct(keys: Int[np.ndarray, " uses"]) -> Int[np.ndarray, " distinct"]:
     """By sorting, which for millions of keys is several times faster than np.unique's hashing."""
     keys = np.sort(keys)
     return keys[np.diff(keys, prepend=-1) != 0]
+
+
+def places(
+    known: Integer[np.ndarray, " known"], keys: Integer[np.ndarray, " keys"]
+) -> Int[np.ndarray, " keys"]:
+    """Each key's place among the ascending `known` ones, or -1."""
+    found = np.searchsorted(known, keys)
+    is_known = found < len(known)
+    is_known[is_known] = known[found[is_known]] == keys[is_known]
+    return np.where(is_known, found, -1)
+
+
+def idf(uses: Real[np.ndarray, " grams"], texts: int) -> Float[np.ndarray, " grams"]:
+    """The smoothed inverse document frequency."""
+    return np.log((1 + texts) / (1 + uses)) + 1
 
 
 def _keys(codes: np.ndarray, lengths: np.ndarray, longest: int, salt: int) -> np.ndarray:

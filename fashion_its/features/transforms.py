@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from fashion_its.errors import InputError
-from fashion_its.features import channels
+from fashion_its.features import taste_inputs, wide_channels
 from fashion_its.features.arrays import Fitted, PostFeatures, Rows, thinned
 
 
@@ -21,6 +21,9 @@ class Transform(NamedTuple):
     # True if the fit suits the owners that it saw better than new ones. The metric then learns on
     # half of the owners, through a fit to the other half.
     cross_fitted: bool = False
+    # The fit without some owners, on whom a `calibrated` metric then learns. Its shapes are kept.
+    refit: Callable[[PostFeatures, Rows, Fitted], Fitted] = lambda features, rows, fitted: fitted
+    tokens: Callable[[Fitted], int] = lambda fitted: 0  # that the encoder may keep vectors for
 
 
 def _photos_and_words(features: PostFeatures, fitted: Fitted) -> PostFeatures:
@@ -40,7 +43,17 @@ TRANSFORMS = {
     "none": Transform(),
     "photos": Transform(transform=_photos, reads=("photos",)),
     "photos_and_words": Transform(transform=_photos_and_words, reads=("photos", "words")),
-    "channels": Transform(channels.fit, channels.transform, channels.widths, cross_fitted=True),
+    "channels": Transform(
+        wide_channels.fit, wide_channels.transform, wide_channels.widths, cross_fitted=True
+    ),
+    "taste": Transform(
+        taste_inputs.fit,
+        taste_inputs.transform,
+        taste_inputs.widths,
+        reads=("photos", "text", "ids"),
+        refit=taste_inputs.refit,
+        tokens=taste_inputs.tokens,
+    ),
 }
 
 

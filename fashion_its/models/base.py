@@ -16,6 +16,7 @@ class Words(NamedTuple):
     vectors: Float[Array, "distinct width"]
     word: Int[Array, " tokens"]  # a row of `vectors`
     post: Int[Array, " tokens"]  # ascending; past the last post for padding
+    ids: Int[Array, " distinct"]  # each distinct word's number in the vocabulary
 
 
 class Batch(NamedTuple):
@@ -33,6 +34,9 @@ class History(NamedTuple):
     mask: Bool[Array, " posts"]  # False for padding, whose values mean nothing
     owner: Int[Array, ""]  # its number among the training owners, for metrics that keep a table
     rng: UInt32[Array, ""] | None = None  # random bits in training, and otherwise None
+    # These two are None if the training data has no order, and `days` is 0 if it has no times.
+    age: Float[Array, " posts"] | None = None  # how many of the owner's posts are later
+    days: Float[Array, " posts"] | None = None  # before the owner's latest post
 
 
 class Encoder(nn.Module):
@@ -43,6 +47,11 @@ class Encoder(nn.Module):
 
     dtype: Any = jnp.float32  # of matrix products' operands
     training: bool = False
+
+    @property
+    def learned_channels(self) -> tuple[int, ...]:
+        """The widths of any channels that come before those of the transform."""
+        return ()
 
     def __call__(
         self, batch: Batch, rng: UInt32[Array, " posts"] | None = None
@@ -66,6 +75,9 @@ class Metric(nn.Module):
     """
 
     uses_history: ClassVar[bool] = True  # False: the profile comes from `history.owner` alone
+    # True: its weights learn from owners whom the encoder never meets, and from no others. On its
+    # own owners an encoder is too good, and a metric would learn to trust it too far.
+    calibrated: ClassVar[bool] = False
 
     dtype: Any = jnp.float32  # of matrix products' operands
     training: bool = False

@@ -1,21 +1,20 @@
-"""The default metric: each channel's cosines to a set, mixed in a way that depends on the set."""
+"""The `mix` metric: each channel's cosines to a set, mixed in a way that depends on the set."""
 
-import functools
 from typing import NamedTuple
 
 import flax.linen as nn
 import jax.numpy as jnp
 import numpy as np
-from jax.scipy.sparse.linalg import cg
 from jaxtyping import Array, Bool, Float
 
 from fashion_its.models.base import History, Metric
 from fashion_its.models.layers import EXCLUDED, masked_mean
+from fashion_its.models.ridge import ridge_weights
 from fashion_its.models.set_metrics import Queries, Scores, Weights
 from fashion_its.runtime.precision import dot
 
 _SPREAD = 5.0  # brings cosines to the size at which the layers below learn well
-_RIDGE, _ITERATIONS, _SMALL_SET = 0.2, 30, 64
+_RIDGE = 0.2
 
 
 class ChannelSet(NamedTuple):
@@ -85,17 +84,6 @@ class ChannelMix(Metric):
 def _votes(
     posts: Float[Array, "posts width"], mask: Bool[Array, " posts"]
 ) -> Float[Array, " posts"]:
-    """The blend that is equally close to every post: w = (FFᵀ + λ)⁻¹1, scaled to length about 1.
-
-    Unlike the mean, it gives five near-equal posts one vote between them.
-    """
-    product = functools.partial(dot, dtype=posts.dtype)
-    gram = product("kd,ld->kl", posts, posts) if len(posts) <= _SMALL_SET else None
-
-    def times(w: Array) -> Array:
-        if gram is None:
-            return product("kd,d->k", posts, product("k,kd->d", w, posts)) + _RIDGE * w
-        return (gram * w).sum(axis=1) + _RIDGE * w
-
-    votes, _ = cg(times, mask.astype(posts.dtype), maxiter=_ITERATIONS)
+    """The blend that is equally close to every post, scaled to length about 1."""
+    votes = ridge_weights(posts, mask.astype(posts.dtype), _RIDGE)
     return votes / jnp.sqrt(votes.sum() + 1e-9)

@@ -24,7 +24,7 @@ def standardised(
 
 
 class FrozenChannels(Encoder):
-    """The channels of `features/channels.py` themselves."""
+    """The channels of `features/wide_channels.py` themselves."""
 
     transform: ClassVar[str] = "channels"
 

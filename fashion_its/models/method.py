@@ -24,12 +24,13 @@ class Method:
         metric = self.metric.clone(training=True, dtype=self.encoder.dtype)
         return Method(self.encoder.clone(training=True), metric)
 
-    def init(self, key: Array, batch: Batch, stats: Statistics) -> Variables:
+    def init(self, key: Array, batch: Batch, stats: Statistics, ordered: bool = False) -> Variables:
         encoder_key, metric_key = jax.random.split(key)
         posts, encoder = self.encoder.apply(
             {"stats": stats}, batch, rngs={"params": encoder_key}, mutable=["params"]
         )
-        history = History(posts, batch.real, jnp.zeros((), jnp.int32))
+        ages = [jnp.zeros(len(posts)) if ordered else None] * 2
+        history = History(posts, batch.real, jnp.zeros((), jnp.int32), None, *ages)
         metric = self.metric.init(
             metric_key, method=lambda metric: metric.score(metric.profile(history), posts)
         )
@@ -84,3 +85,8 @@ def with_centre(variables: Variables, centre: Float[Array, " width"]) -> Variabl
 
 def _part(variables: Variables, name: str) -> dict[str, Any]:
     return {kind: tree.get(name, {}) for kind, tree in variables.items()}
+
+
+def of_metric(variables: Variables) -> Variables:
+    """All that profiling and scoring read."""
+    return {kind: {"metric": tree} for kind, tree in _part(variables, "metric").items()}

@@ -1,6 +1,6 @@
 """Tables in, validated posts out."""
 
 from fashion_its.posts.read import read_posts, source_files
-from fashion_its.posts.schema import SCHEMA, Posts, TableOptions
+from fashion_its.posts.schema import INTERACTIONS, SCHEMA, Needs, Posts, TableOptions
 
-__all__ = ["SCHEMA", "Posts", "TableOptions", "read_posts", "source_files"]
+__all__ = ["INTERACTIONS", "SCHEMA", "Needs", "Posts", "TableOptions", "read_posts", "source_files"]

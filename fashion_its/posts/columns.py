@@ -6,6 +6,7 @@ from collections.abc import Iterable, Sequence
 
 from fashion_its.errors import InputError
 from fashion_its.posts.checks import quoted, say
+from fashion_its.posts.schema import Needs
 
 # Each role's other names, the likeliest first. Case, spaces and punctuation do not count.
 ALIASES = {
@@ -43,10 +44,14 @@ class Columns:
     """The usual column names, overridden by `--config.table.columns`."""
 
     def __init__(
-        self, mapping: str = "", needs_one_of: Sequence[str] = CONTENT, photos: str = ""
+        self,
+        mapping: str = "",
+        needs_one_of: Sequence[str] = CONTENT,
+        photos: str = "",
+        needs: Needs = Needs.CONTENT,
     ) -> None:
         self.has_photo_folder = bool(photos)
-        self._needs_one_of = needs_one_of
+        self._needs_one_of, self._needs = needs_one_of, needs
         self._mapped: dict[str, str] = {}
         for pair in filter(str.strip, mapping.split(",")):
             role, equals, name = (part.strip() for part in pair.partition("="))
@@ -56,6 +61,8 @@ class Columns:
                     f"owner=author,title=body. Our names are {', '.join(ALIASES)}."
                 )
             self._mapped[role.lower()] = name
+        if needs == Needs.OWNER_AND_ID:
+            self._mapped |= dict.fromkeys(CONTENT, "")
         if "time" in self._mapped:
             self._mapped.setdefault("date", "")
         self.ignores_owner = self._mapped.get("owner") == ""
@@ -87,6 +94,10 @@ class Columns:
         )
         maps_text = self._mapped.get("title") or self._mapped.get("caption")
         return bool((own_names or maps_text) and chosen.keys() & CONTENT)
+
+    @property
+    def takes_ids(self) -> bool:
+        return self._needs in (Needs.OWNER_AND_ID, Needs.OWNER_AND_EITHER)
 
     def count_roles(self, names: Iterable[object]) -> int:
         return len({self.role(name) for name in names if name} - {None})
@@ -134,14 +145,21 @@ class Columns:
                 "--config.table.columns=owner=NAME. If all the posts are one owner's, set "
                 "--config.table.columns=owner="
             )
-        if self._needs_one_of and not chosen.keys() & self._needs_one_of:
+        wanted = {
+            Needs.OWNER_AND_ID: ("post_id",),
+            Needs.OWNER_AND_EITHER: (*self._needs_one_of, "post_id"),
+        }.get(self._needs, self._needs_one_of)
+        if wanted and not chosen.keys() & wanted:
+            has_ids = self._needs == Needs.OWNER_AND_CONTENT and "post_id" in chosen
             raise InputError(
-                f"{file} has no {' or '.join(self._needs_one_of)} column. "
-                f"{found} Add one, or name it, as in "
-                f"--config.table.columns={self._needs_one_of[0]}=NAME."
+                f"{file} has no {' or '.join(wanted)} column. {found} Add one, or name it, as in "
+                f"--config.table.columns={wanted[0]}=NAME."
+                + " If another table describes these ids, give that as --items."
+                * has_ids
             )
         for role, name in self._mapped.items():
-            if name and role not in chosen and (need_owner or role in CONTENT):
+            is_needed = bool(chosen.keys() & CONTENT) if role in CONTENT else need_owner
+            if name and role not in chosen and is_needed:
                 raise InputError(
                     f"{file} has no column {quoted(name)}, which --config.table.columns names "
                     f"as its {role}. {found}"

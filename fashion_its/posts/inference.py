@@ -7,7 +7,7 @@ import polars as pl
 from fashion_its.errors import InputError
 from fashion_its.posts.cells import VIDEO_NAME, Cells
 from fashion_its.posts.checks import say
-from fashion_its.posts.columns import TEXT, Columns, listed
+from fashion_its.posts.columns import CONTENT, TEXT, Columns, listed
 from fashion_its.posts.likely_roles import KNOWN_NAMES, UNIX_TIME, bare_name
 from fashion_its.posts.photo_paths import WEB
 from fashion_its.posts.text import trimmed
@@ -42,9 +42,12 @@ def infer_roles(
     if "image" in offers:
         found |= _the_only(raw, "image", offers["image"], matters=columns.has_photo_folder)
     # A table that needs none of the above keeps the ids and the order that it has always had.
-    if found or (need_owner and "owner" not in usual):
+    is_bare = columns.takes_ids and not usual.keys() & {*CONTENT, "post_id"}
+    if found or is_bare or (need_owner and "owner" not in usual):
         found |= {role: first[role] for role in ("owner", "parent") if role in first}
-        ids = [field for field in offers.get("post_id", []) if _is_id(raw, field, usual | found)]
+        ids = offers.get("post_id", [])
+        if not is_bare or found.keys() & CONTENT:
+            ids = [field for field in ids if _is_id(raw, field, usual | found)]
         found |= {"post_id": ids[0]} if ids else {}
     table = cells.table.with_columns(**{role: merged(raw, role, found[role]) for role in found})
     return Cells(table, usual | found, inferred=frozenset(found))

@@ -16,7 +16,8 @@ from fashion_its.posts.times import from_words
 _EXPORT_NAMES = {
     "owner": "author_username user_screen_name user_username account_username profile_username "
     "author_meta author_meta_name author_name author_id user_posted page_name pinner board_owner "
-    "creator actor vendor brands manufacturer store shop_name seller folder",
+    "creator actor vendor brands manufacturer store shop_name seller folder customer_id "
+    "customer client_id shopper_id shopper buyer_id buyer reviewer_id",
     "post_id": "tweet_id id_str pin_id video_id set_id listing_id article_id item_number item_sku "
     "asin parent_asin guid handle",
     "time": "creation_timestamp create_time create_time_iso taken_at_timestamp created_utc "

@@ -8,6 +8,7 @@ from fashion_its.posts.cells import BATCH_ROWS, Cells
 from fashion_its.posts.checks import refuse_rows
 from fashion_its.posts.columns import TEXT
 from fashion_its.posts.photo_paths import file_size
+from fashion_its.posts.schema import Needs
 from fashion_its.posts.text import single_spaced, trimmed
 
 
@@ -15,9 +16,11 @@ def tidy_name(cell: pl.Expr) -> pl.Expr:
     return trimmed(single_spaced(cell)).str.normalize("NFC")
 
 
-def check_names(posts: pl.DataFrame, need_owner: bool) -> None:
-    if need_owner:
+def check_names(posts: pl.DataFrame, needs: Needs) -> None:
+    if needs != Needs.CONTENT:
         refuse_rows(posts, pl.col("owner").is_null(), "the owner is empty. Give every post one.")
+    if needs == Needs.OWNER_AND_ID:
+        refuse_rows(posts, pl.col("post_id").is_null(), "the post_id is empty. Name an item.")
     for name in ("owner", "post_id"):
         refuse_rows(
             posts,
@@ -25,15 +28,6 @@ def check_names(posts: pl.DataFrame, need_owner: bool) -> None:
             f"the {name} {{{name}}} was rounded as a number, and has lost digits. Export the "
             "column again as text.",
         )
-    post_id = pl.col("post_id")
-    refuse_rows(
-        posts.filter(post_id.is_not_null() & post_id.is_duplicated()).with_columns(
-            first=pl.col("row").first().over(post_id)
-        ),
-        ~post_id.is_first_distinct(),
-        "the post_id {post_id} is a duplicate of row {first}. Give each post its own, or ignore "
-        "the column with --config.table.columns=post_id=",
-    )
 
 
 def fill_post_ids(posts: pl.DataFrame, source: Cells) -> pl.Series:

@@ -19,7 +19,8 @@ from fashion_its.posts.formats import choice, frames
 from fashion_its.posts.names import check_names, fill_post_ids, tidy_name
 from fashion_its.posts.owners import apply_filters, oldest_first, settle_labels
 from fashion_its.posts.photo_paths import locate_photos, named_folder
-from fashion_its.posts.schema import SCHEMA, Posts, TableOptions
+from fashion_its.posts.schema import SCHEMA, Needs, Posts, TableOptions
+from fashion_its.posts.shared_items import as_items, interactions_of, merge_repeats
 from fashion_its.posts.text import titles_and_hashtags
 from fashion_its.posts.times import parse_times
 
@@ -37,22 +38,25 @@ _ABSENT = {
 def read_posts(
     source: str | os.PathLike[str] | pd.DataFrame | pl.DataFrame,
     options: TableOptions = DEFAULT_OPTIONS,
-    need_owner: bool = True,
+    needs: Needs = Needs.OWNER_AND_CONTENT,
 ) -> Posts:
     """Reads a table, a data frame, another program's export, or a folder of photos."""
     messages: list[tuple[int, str]] = []
     token = said.set(messages)
     name = os.fspath(source) if isinstance(source, str | os.PathLike) else "the data frame"
     try:
-        return replace(_read(name, source, options, need_owner), messages=messages)
+        return replace(_read(name, source, options, needs), messages=messages)
     except OSError as error:
         raise InputError(f"Cannot read {name}: {error}") from error
     finally:
         said.reset(token)
 
 
-def _read(name: str, source: object, options: TableOptions, need_owner: bool) -> Posts:
-    columns, photos = Columns(options.columns, photos=options.photos), named_folder(options.photos)
+def _read(name: str, source: object, options: TableOptions, needs: Needs) -> Posts:
+    if needs == Needs.OWNER_AND_ID:
+        options = replace(options, photos="")
+    columns = Columns(options.columns, photos=options.photos, needs=needs)
+    photos, need_owner = named_folder(options.photos), needs != Needs.CONTENT
     if isinstance(source, str | os.PathLike):
         cells = choice.read_path(_existing(source), columns, options, need_owner)
     else:
@@ -70,12 +74,17 @@ def _read(name: str, source: object, options: TableOptions, need_owner: bool) ->
             "set --config.table.columns=image=NAME."
         )
 
-    posts = oldest_first(_validate(cells, photos, options.date_order, need_owner))
+    posts = oldest_first(_validate(cells, photos, options.date_order, needs))
+    posts = merge_repeats(given := posts, cells.image_features)
+    cells.left_out["its owner has that post_id again later"] = len(given) - len(posts)
     posts, filtered = apply_filters(posts, options)
     if posts.is_empty():
         raise InputError(f"Every owner in {name} is over --config.table.max_fans. Raise it.")
     left_out = {reason: count for reason, count in (cells.left_out | filtered).items() if count}
-    return Posts(posts.select(SCHEMA.names()).cast(SCHEMA), cells.image_features, left_out, name)
+    posts = posts.select(SCHEMA.names()).cast(SCHEMA)
+    if needs != Needs.OWNER_AND_ID and posts["post_id"].is_unique().all():
+        return Posts(posts, cells.image_features, left_out, name)
+    return Posts(as_items(posts), cells.image_features, left_out, name, [], interactions_of(posts))
 
 
 def source_files(
@@ -92,10 +101,10 @@ def _existing(source: str | os.PathLike[str]) -> Path:
     return path
 
 
-def _validate(cells: Cells, photos: Path | None, date_order: str, need_owner: bool) -> pl.DataFrame:
+def _validate(cells: Cells, photos: Path | None, date_order: str, needs: Needs) -> pl.DataFrame:
     absent = {name: value for name, value in _ABSENT.items() if name not in cells.table}
     posts = cells.table.with_columns(**absent).with_columns(tidy_name(pl.col("owner", "post_id")))
-    check_names(posts, need_owner)
+    check_names(posts, needs)
     try:
         times = parse_times(posts, date_order)
     except InputError as error:

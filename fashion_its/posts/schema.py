@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import enum
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
@@ -28,6 +29,16 @@ SCHEMA = pl.Schema(
         "row": pl.Int64(),  # where a user would look for the post in its file
     }
 )
+INTERACTIONS = pl.Schema({name: SCHEMA[name] for name in ("owner", "post_id", "time", "split")})
+
+
+class Needs(enum.Enum):
+    """What each row of a table has to hold."""
+
+    CONTENT = "content"  # a catalogue
+    OWNER_AND_CONTENT = "owner and content"
+    OWNER_AND_EITHER = "owner, and content or an id"  # a history
+    OWNER_AND_ID = "owner and id"  # any content is ignored
 
 
 @dataclass(frozen=True)
@@ -58,10 +69,14 @@ class TableOptions:
 
 @dataclass(frozen=True)
 class Posts:
-    """Validated posts: each owner's rows are adjacent and oldest first."""
+    """Validated posts: each owner's rows are adjacent and oldest first.
+
+    Where owners share items, `table` has each item once, and `interactions` is in that order.
+    """
 
     table: pl.DataFrame  # has SCHEMA
     image_features: Float[np.ndarray, "rows width"] | None  # memory-mapped when large
     left_out: dict[str, int]  # reason -> posts
     source: str  # for messages
     messages: list[tuple[int, str]] = field(default_factory=list)  # (level, text), as logged
+    interactions: pl.DataFrame | None = None  # has INTERACTIONS

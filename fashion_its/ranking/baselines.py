@@ -4,6 +4,7 @@ They are computed exactly, with sparse products on the host, and judged by the s
 """
 
 import dataclasses
+import functools
 import logging
 from collections.abc import Callable, Iterator
 
@@ -12,17 +13,14 @@ import polars as pl
 import scipy.sparse
 from jaxtyping import Float
 
-from fashion_its.features import ngrams
-from fashion_its.features.arrays import PostFeatures, Ragged, Rows, caption, thinned
-from fashion_its.features.words import split_words
+from fashion_its.features.arrays import PostFeatures, Ragged, Rows, caption
+from fashion_its.ranking import tf_idf
 from fashion_its.ranking.protocols import Trials
 
 _log = logging.getLogger(__name__)
 
 # The cosines of some posts to the pool.
 Cosines = Callable[[Rows], Float[np.ndarray, "rows pool"]]
-_FITTED_POSTS = 100_000
-_TEXTS_AT_ONCE = 10_000
 _CELLS_AT_ONCE = 1 << 24
 _MOST_PAIRS, _LEAST_HISTORY = 10**9, 100
 SUM = "their sum"
@@ -33,13 +31,11 @@ def run_baselines(
 ) -> dict[str, pl.DataFrame]:
     """Each baseline's measures by owner. Document frequencies come from `training_posts`."""
     trials, pool = _affordable(trials), trials.pool["at"].to_numpy()
-    texts = features.table.select(caption()).to_series()
     sources: dict[str, Cosines] = {}
-    if (texts != "").any():
-        fitted = training_posts[thinned(np.arange(len(training_posts)), _FITTED_POSTS)]
-        fitted_texts = fitted.select(caption()).to_series()
-        sources["word TF-IDF"] = _tf_idf(_words, texts, pool, fitted_texts)
-        sources["character TF-IDF"] = _tf_idf(_characters, texts, pool, fitted_texts)
+    if features.table.select((caption() != "").any()).item():
+        for name, grams in {"word": tf_idf.words, "character": tf_idf.characters}.items():
+            model = tf_idf.TfIdf(grams, features.table, pool, training_posts)
+            sources[f"{name} TF-IDF"] = functools.partial(_text_cosines, model)
     if "image" in features.dense:
         sources["photo"] = _photo_cosines(features, pool)
     results: dict[str, list[pl.DataFrame]] = {}
@@ -47,7 +43,8 @@ def run_baselines(
         sets = trials.sets.take(which)
         rows, members = np.unique(sets.ids, return_inverse=True)
         sizes = np.diff(sets.offsets)
-        averaging = scipy.sparse.csr_array((np.repeat(1 / sizes, sizes), members, sets.offsets))
+        shares = np.repeat(1 / sizes, sizes).astype(np.float32)
+        averaging = scipy.sparse.csr_array((shares, members, sets.offsets))
         scores = {}
         for name, source in sources.items():
             cosines = source(rows)
@@ -70,7 +67,8 @@ def _affordable(trials: Trials) -> Trials:
         return trials
     _log.warning("The baselines read only the latest %d posts of each history.", most)
     latest = np.repeat(offsets[1:], sizes) - np.arange(len(ids)) <= most
-    return dataclasses.replace(trials, sets=Ragged.from_lengths(sizes.clip(0, most), ids[latest]))
+    sets = Ragged.from_lengths(sizes.clip(0, most), ids[latest])
+    return dataclasses.replace(trials, sets=sets, ages=trials.ages[latest])
 
 
 def _owner_batches(trials: Trials) -> Iterator[Rows]:
@@ -80,32 +78,8 @@ def _owner_batches(trials: Trials) -> Iterator[Rows]:
     yield from np.split(np.arange(ends[-1]), ends[np.flatnonzero(np.diff(group))])
 
 
-def _words(texts: pl.Series) -> ngrams.Grams:
-    return ngrams.count(ngrams.word_keys(split_words(texts), salt=0))
-
-
-def _characters(texts: pl.Series) -> ngrams.Grams:
-    return ngrams.count(ngrams.character_keys(texts.str.to_lowercase(), longest=5, salt=0))
-
-
-def _tf_idf(
-    grams_of: Callable[[pl.Series], ngrams.Grams], texts: pl.Series, pool: Rows, fitted: pl.Series
-) -> Cosines:
-    """Sublinear term frequency times smoothed inverse document frequency."""
-    documents = np.zeros(ngrams.BUCKETS)
-    for start in range(0, len(fitted), _TEXTS_AT_ONCE):
-        ids = grams_of(fitted.slice(start, _TEXTS_AT_ONCE)).ids
-        documents += np.bincount(ids, minlength=ngrams.BUCKETS)
-    idf = np.log((1 + len(fitted)) / (1 + documents)) + 1
-
-    def vectors(posts: Rows) -> scipy.sparse.csr_array:
-        rows, ids, counts = grams_of(texts.gather(posts))
-        values = (1 + np.log(counts)) * idf[ids]
-        values /= np.sqrt(np.bincount(rows, values**2))[rows]
-        return scipy.sparse.csr_array((values, (rows, ids)), (len(posts), ngrams.BUCKETS))
-
-    candidates = vectors(pool).T.tocsr()
-    return lambda rows: (vectors(rows) @ candidates).toarray()
+def _text_cosines(model: tf_idf.TfIdf, rows: Rows) -> Float[np.ndarray, "rows pool"]:
+    return model.to_pool(model.vectors(rows))
 
 
 def _photo_cosines(features: PostFeatures, pool: Rows) -> Cosines:

@@ -14,6 +14,34 @@ def recall(
     return np.clip((k - above) / tied, 0, 1)
 
 
+def standing(
+    scores: Float[np.ndarray, "sets pool"],
+    sets: Int[np.ndarray, " targets"],
+    of: Float[np.ndarray, " targets"],
+) -> tuple[Int[np.ndarray, " targets"], Int[np.ndarray, " targets"]]:
+    """How many of its set's scores are above each target's, and how many equal to it."""
+    above, at_least = np.zeros((2, len(sets)), np.int64)
+    for number, (row, value) in enumerate(zip(sets.tolist(), of, strict=True)):
+        above[number] = np.count_nonzero(scores[row] > value)
+        at_least[number] = np.count_nonzero(scores[row] >= value)
+    return above, at_least - above
+
+
+def discount(
+    above: Int[np.ndarray, " targets"], tied: Int[np.ndarray, " targets"], k: int
+) -> Float[np.ndarray, " targets"]:
+    """A target's share of the DCG at k."""
+    totals = np.cumsum([0, *(1 / np.log2(np.arange(min(k, (above + tied).max())) + 2))])
+    return (totals[np.minimum(above + tied, k)] - totals[np.minimum(above, k)]) / tied
+
+
+def reciprocal_rank(above: int, tied: int, targets: int) -> float:
+    """Of the first of some `targets` that are among `tied` equal posts."""
+    left = tied - np.arange(tied - targets + 1)
+    not_yet = np.cumprod(np.append(1, 1 - targets / left[:-1]))
+    return float((not_yet * targets / left / (above + tied - left + 1)).sum())
+
+
 def auc(positives: Float[np.ndarray, " positives"], negatives: Scores, tie: float = 0.5) -> float:
     """The chance that a positive outscores a negative."""
     ordered = np.sort(negatives)

@@ -1,6 +1,7 @@
 """The two protocols: which sets rank which pool, and what is measured on the result."""
 
 import dataclasses
+import functools
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
@@ -12,9 +13,10 @@ from fashion_its.features.arrays import PostFeatures, Ragged, Rows, is_empty
 from fashion_its.ranking import measures
 from fashion_its.ranking.scorer import Scorer, Sets, require_finite
 from fashion_its.store.splits import repeats
+from fashion_its.store.timeline import Ages, ages, as_trained
 
-RECALLS = {f"recall@{k}": k for k in (1, 10, 25)}
-BRAND_MEASURES = ("auc", "cauc", "ndcg@10", "ndcg@50", "medr")
+Cutoffs = tuple[int, ...]
+RECALL_CUTOFFS, BRAND_CUTOFFS = (1, 10, 25), (10, 50)
 _DRAW_SEED = 0
 
 ScoreBlocks = Iterable[tuple[Rows, Float[np.ndarray, "sets pool"]]]
@@ -29,13 +31,24 @@ class Trials:
     pool: pl.DataFrame  # rows of a timeline
     measure: Callable[["Trials", ScoreBlocks], pl.DataFrame]  # gives a row for each owner
     facts: dict[str, Any]
+    ages: Ages  # of the sets' members
+
+    def take(self, which: Rows) -> "Trials":
+        members = Ragged(self.sets.offsets, np.arange(len(self.ages))).take(which).ids
+        sets, owners = self.sets.take(which), self.owners.gather(which)
+        return dataclasses.replace(self, sets=sets, owners=owners, ages=self.ages[members])
 
     def run(self, scores: ScoreBlocks) -> pl.DataFrame:
         return self.measure(self, scores)
 
 
 def item_to_set_trials(
-    posts: pl.DataFrame, judged: pl.Expr, set_size: int, draws: int, targets: int = 1
+    posts: pl.DataFrame,
+    judged: pl.Expr,
+    set_size: int,
+    draws: int,
+    targets: int = 1,
+    cutoffs: Cutoffs = RECALL_CUTOFFS,
 ) -> Trials:
     """Draws of a judged owner's older posts must find its latest among every owner's latest.
 
@@ -45,15 +58,18 @@ def item_to_set_trials(
     posts = posts.with_columns(in_pool=pl.col("age") < sought, judged=judged)
     pool = posts.filter("in_pool")
     older = posts.filter("judged", ~pl.col("in_pool"))
-    histories = older.group_by("owner", maintain_order=True).agg("at", "content")
+    histories = (
+        older.with_row_index().group_by("owner", maintain_order=True).agg("index", "content")
+    )
     rng = np.random.default_rng(_DRAW_SEED)
     drawn = []
-    for rows in histories["at"].to_list():
+    for rows in histories["index"].to_list():
         # A history no longer than the set gives the same draw each time.
         order = rng.random((draws if len(rows) > set_size else 1, len(rows))).argsort(axis=1)
         drawn.append(np.array(rows)[order[:, :set_size]])
     sizes = [len(rows) for sets in drawn for rows in sets]
-    sets = Ragged.from_lengths(np.array(sizes), np.concatenate([[], *(s.ravel() for s in drawn)]))
+    members = np.concatenate([[], *(s.ravel() for s in drawn)]).astype(int)
+    sets = Ragged.from_lengths(np.array(sizes), older["at"].to_numpy()[members])
     owners = histories["owner"].gather(np.repeat(np.arange(len(drawn)), [len(s) for s in drawn]))
     found = pool.join(histories, on="owner", suffix="_older")
     real_sizes = [s.shape[1] for s in drawn] or [0]
@@ -68,21 +84,30 @@ def item_to_set_trials(
             (pl.col("content_older").list.contains(pl.col("content")) & ~is_empty()).sum()
         ).item(),
     }
-    return Trials(sets, owners, pool, _recalls, facts)
+    measure = functools.partial(_recalls, cutoffs=cutoffs)
+    return Trials(sets, owners, pool, measure, facts, ages(older)[members])
 
 
-def _recalls(trials: Trials, blocks: ScoreBlocks) -> pl.DataFrame:
-    owners, pool_owners = _codes(trials.owners, trials.pool["owner"])
-    found = []
+def _recalls(trials: Trials, blocks: ScoreBlocks, cutoffs: Cutoffs) -> pl.DataFrame:
+    listed, found = trials.pool.select("owner", at=pl.int_range(pl.len())), []
     for which, scores in blocks:
         require_finite(scores)
-        own = owners[which, None] == pool_owners
-        rows, columns = np.nonzero(own)
-        target, others = scores[rows, columns, None], np.where(own, -np.inf, scores)[rows]
-        found.append((which[rows], (others > target).sum(1), (others == target).sum(1) + 1))
+        rows, columns = rows_by_owner(trials.owners.gather(which), listed).pairs()
+        target, scores = scores[rows, columns], scores.copy()
+        scores[rows, columns] = -np.inf  # An owner's targets are no rivals of each other.
+        above, tied = measures.standing(scores, rows, target)
+        found.append((which[rows], above, tied + 1))
     sets, above, tied = map(np.concatenate, zip(*found, strict=True))
-    table = {name: measures.recall(above, tied, k) for name, k in RECALLS.items()}
+    table = {f"recall@{k}": measures.recall(above, tied, k) for k in cutoffs}
     return _by_owner(pl.DataFrame({"owner": trials.owners.gather(sets)} | table))
+
+
+def rows_by_owner(owners: pl.Series, pairs: pl.DataFrame) -> Ragged:
+    """For each of `owners`, the `at` of its rows in `pairs`, in their order."""
+    pairs = pairs.filter(pl.col("owner").is_in(owners.implode()))
+    lists = pairs.group_by("owner").agg("at")
+    lists = owners.to_frame("owner").join(lists, "owner", "left", maintain_order="left")
+    return Ragged.from_lists(lists["at"])
 
 
 def _by_owner(table: pl.DataFrame) -> pl.DataFrame:
@@ -99,6 +124,7 @@ def brand_trials(
     history: pl.Expr,
     authors: bool,
     served: pl.Expr | bool = True,
+    cutoffs: Cutoffs = BRAND_CUTOFFS,
 ) -> Trials:
     """Each brand that is served ranks, given its history, the held-out posts of all brands."""
     posts = posts.with_columns(in_pool=held_out)
@@ -115,14 +141,13 @@ def brand_trials(
         "pool": len(pool),
         "conventions": "authors" if authors else "standard",
     }
-
-    def measure(trials: Trials, blocks: ScoreBlocks) -> pl.DataFrame:
-        return _brand_measures(trials, blocks, authors)
-
-    return Trials(sets, groups["value"], pool, measure, facts)
+    measure = functools.partial(_brand_measures, authors=authors, cutoffs=cutoffs)
+    return Trials(sets, groups["value"], pool, measure, facts, ages(older))
 
 
-def _brand_measures(trials: Trials, blocks: ScoreBlocks, authors: bool) -> pl.DataFrame:
+def _brand_measures(
+    trials: Trials, blocks: ScoreBlocks, authors: bool, cutoffs: Cutoffs
+) -> pl.DataFrame:
     owners, pool_owners = _codes(trials.owners, trials.pool["owner"])
     verticals = trials.pool["vertical"].rank("dense").fill_null(0).to_numpy()
     tie = 0.0 if authors else 0.5
@@ -137,12 +162,12 @@ def _brand_measures(trials: Trials, blocks: ScoreBlocks, authors: bool) -> pl.Da
                     trials.owners[int(number)],
                     measures.auc(scores[own], scores[~own], tie),
                     measures.auc(scores[own], scores[rivals], tie) if rivals.any() else None,
-                    measures.ndcg(scores, own, 10, authors),
-                    measures.ndcg(scores, own, 50, authors),
+                    *(measures.ndcg(scores, own, k, authors) for k in cutoffs),
                     measures.first_relevant_rank(scores, own) - authors,
                 )
             )
-    schema = {"owner": pl.String} | dict.fromkeys(BRAND_MEASURES, pl.Float64)
+    names = ("auc", "cauc", *(f"ndcg@{k}" for k in cutoffs), "medr")
+    schema = {"owner": pl.String} | dict.fromkeys(names, pl.Float64)
     return pl.DataFrame(rows, schema, orient="row").sort("owner")
 
 
@@ -165,16 +190,22 @@ def summarise(by_owner: pl.DataFrame) -> dict[str, float]:
 
 def headline(result: dict[str, float]) -> float:
     """The one figure by which checkpoints are chosen."""
-    return (
-        result["ndcg@10"] if "ndcg@10" in result else float(np.mean([result[k] for k in RECALLS]))
-    )
+    if "mrr" in result:  # With few hits near the top, the deepest cut-off is the steadiest.
+        return [value for name, value in result.items() if "ndcg" in name][-1]
+    recalls = [value for name, value in result.items() if "recall" in name]
+    return float(np.mean(recalls)) if recalls else result["ndcg@10"]
 
 
 class ModelScores:
     """Scores a protocol's trials with any weights, encoding only the posts that they use."""
 
     def __init__(
-        self, trials: Trials, inputs: PostFeatures, known: Sequence[str], uses_history: bool
+        self,
+        trials: Trials,
+        inputs: PostFeatures,
+        known: Sequence[str],
+        uses_history: bool,
+        order: str,
     ) -> None:
         members = trials.sets.ids if uses_history else trials.sets.ids[:0]
         pool = trials.pool["at"].to_numpy()
@@ -182,6 +213,7 @@ class ModelScores:
         self._inputs, self._pool = inputs.take(rows), places[: len(pool)]
         self._members = Ragged(trials.sets.offsets * uses_history, places[len(pool) :])
         self._owners = owner_numbers(trials.owners, known)
+        self._ages = as_trained(trials.ages, order)
 
     def keep_in_memory(self) -> None:
         """Computes derived columns once, for repeated scoring."""
@@ -189,7 +221,8 @@ class ModelScores:
 
     def __call__(self, scorer: Scorer) -> ScoreBlocks:
         encoded = scorer.encode(self._inputs)
-        return scorer.scores(Sets(encoded, self._members, self._owners), encoded[self._pool])
+        sets = Sets(encoded, self._members, self._owners, self._ages)
+        return scorer.scores(sets, encoded[self._pool])
 
 
 def owner_numbers(owners: pl.Series, known: Sequence[str]) -> Rows:

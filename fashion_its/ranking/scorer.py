@@ -15,8 +15,8 @@ from tqdm import tqdm
 from fashion_its.errors import DivergedError
 from fashion_its.features.arrays import PostFeatures, Ragged, Rows, scratch
 from fashion_its.models.base import Batch, History, Profile
-from fashion_its.models.method import Method, Variables
-from fashion_its.runtime import hosts
+from fashion_its.models.method import Method, Variables, of_metric
+from fashion_its.runtime import hosts, tables
 from fashion_its.runtime import mesh as meshes
 from fashion_its.runtime.mesh import AXIS, REPLICATED, SHARDED
 from fashion_its.runtime.shapes import bucket, ceil_div, pad_rows, round_up
@@ -42,6 +42,7 @@ class Sets(NamedTuple):
     posts: Encoded
     members: Ragged  # each set's rows of `posts`
     owners: Int[np.ndarray, " sets"]  # numbers among the training owners
+    ages: Float[np.ndarray, "members 2"] | None = None  # as `History` has them
 
 
 class Candidates(NamedTuple):
@@ -58,9 +59,12 @@ class Scorer:
     variables: Variables
     mesh: Mesh
     tiling: Tiling = dataclasses.field(default_factory=default_tiling)
+    tables: str = "auto"  # as in `train.tables`
 
     def __post_init__(self) -> None:
-        self.variables = meshes.replicate(self.mesh, self.variables)
+        self._sharded = tables.should_shard(self.variables, self.tables, self.mesh.size)
+        self._all = tables.place(self.mesh, self.variables, self._sharded)
+        self.variables = of_metric(self._all)
 
     def encode_blocks(self, features: PostFeatures) -> Iterator[Encoded]:
         """Encodes posts in order, in one compiled shape. `features` are the encoder's inputs."""
@@ -75,7 +79,7 @@ class Scorer:
             batch = meshes.shard(
                 self.mesh, lambda device: host_batch(features, first + device * size, size, tokens)
             )
-            return _encode(self.method, self.mesh, self.variables, batch)
+            return _encode(self.method, self.mesh, self._sharded, self._all, batch)
 
         starts = range(0, len(features), size * self.mesh.size)
         running = start_block(0)
@@ -141,9 +145,11 @@ def _histories(sets: Sets, which: Rows, size: int) -> History:
     offsets, ids = sets.members
     places = offsets[which, None] + np.arange(size)
     mask = places < offsets[which + 1, None]
-    rows = ids[np.where(mask, places, offsets[which, None])] if len(ids) else places * 0
+    places = np.where(mask, places, offsets[which, None])
+    rows = ids[places] if len(ids) else places * 0
+    ages: Any = np.unstack(sets.ages[places], axis=2) if sets.ages is not None and len(ids) else ()
     posts: Any = sets.posts[rows] if len(sets.posts) else np.zeros((*rows.shape, 1), np.float32)
-    return History(posts, mask, sets.owners[which].astype(np.int32))
+    return History(posts, mask, sets.owners[which].astype(np.int32), None, *ages)
 
 
 def require_finite(scores: np.ndarray) -> None:
@@ -190,12 +196,13 @@ def fold_tiles(fold: Callable[[Any, Tile], Any], state: Any, shard: Stored, size
     return jax.lax.fori_loop(0, ceil_div(len(shard), size), body, state)
 
 
-@functools.partial(jax.jit, static_argnums=(0, 1))
-def _encode(method: Method, mesh: Mesh, variables: Variables, batch: Batch) -> Array:
+@functools.partial(jax.jit, static_argnums=(0, 1, 2))
+def _encode(method: Method, mesh: Mesh, sharded: bool, variables: Variables, batch: Batch) -> Array:
     def on_device(variables: Variables, batch: Batch) -> Array:
         return jax.lax.all_gather(method.encode(variables, batch), AXIS, tiled=True)
 
-    return meshes.shard_map(on_device, mesh, (REPLICATED, SHARDED), REPLICATED)(variables, batch)
+    specs = (tables.specs(variables, sharded), SHARDED)
+    return meshes.shard_map(on_device, mesh, specs, REPLICATED)(variables, batch)
 
 
 @functools.partial(jax.jit, static_argnums=(0, 1, 2))

@@ -15,6 +15,7 @@ from fashion_its.reports.cards import Cards, shortened
 from fashion_its.reports.rendering import render
 from fashion_its.serving import evaluation
 from fashion_its.store import splits
+from fashion_its.store.timeline import timeline
 from fashion_its.workdir.trained import Trained
 
 MOST_BRANDS, MOST_SEARCHED_POSTS = 150, 20_000
@@ -31,11 +32,14 @@ def associations_page(model: Trained, features: PostFeatures) -> str:
             f"{model.workdir.path} was not trained for brands; train with --config=pcd, "
             "--config=brands, or any set model with --config.protocol=brands."
         )
+    if features.interactions is not None:
+        raise InputError(
+            f"The page shows each brand's own posts, but the owners of {features.source} share "
+            "theirs. Use `recommend --format=html` instead."
+        )
     everyone, _ = evaluation.unseen_trials(model, features, model.config)
     shown = thinned(np.arange(len(everyone.owners)), MOST_BRANDS)
-    trials = dataclasses.replace(
-        everyone, sets=everyone.sets.take(shown), owners=everyone.owners.gather(shown)
-    )
+    trials = everyone.take(shown)
     searched, cards = _searched_posts(features), Cards(_THUMBNAIL_SIDE)
     has_associations = {"weights", "vectors"} <= set(model.variables["params"].get("metric", {}))
     find = _associations if has_associations else _nearest
@@ -56,7 +60,7 @@ def associations_page(model: Trained, features: PostFeatures) -> str:
 
 
 def _searched_posts(features: PostFeatures) -> pl.DataFrame:
-    posts = splits.timeline(features)
+    posts = timeline(features)
     if posts["has_image"].any():
         posts = posts.filter("has_image")
     posts = posts.unique("content", keep="first", maintain_order=True)

@@ -5,7 +5,6 @@ from typing import Any, NamedTuple
 import numpy as np
 import polars as pl
 
-from fashion_its.features.arrays import PostFeatures
 from fashion_its.reports.cards import Card, Cards, shortened
 from fashion_its.reports.rendering import render
 
@@ -29,21 +28,19 @@ class Recommendation(NamedTuple):
     shares: list[tuple[Source, float]]  # of the history posts that are shown, largest first
 
 
-def gallery_page(history: PostFeatures, table: pl.DataFrame) -> str:
-    """`table` is `Recommender.recommend_table(history, ..., explain=True)`."""
+def gallery_page(history: pl.DataFrame, table: pl.DataFrame) -> str:
+    """`table` is `Recommender.recommend_table(..., explain=True)`, for these `Histories.posts`."""
     owners = table["owner"].unique(maintain_order=True)
     cards = Cards(_THUMBNAIL_SIDE)
     sections = [
-        _section(
-            history.table.filter(owner=owner).sort("position"), table.filter(owner=owner), cards
-        )
+        _section(history.filter(owner=owner).sort("position"), table.filter(owner=owner), cards)
         for owner in owners[:MOST_OWNERS]
     ]
     return render(
         "gallery.html",
         sections=sections,
         owners=len(owners),
-        unserved=history.table["owner"].n_unique() - len(owners),
+        unserved=history["owner"].n_unique() - len(owners),
         explained=any(section["explained"] for section in sections),
         sources=_SOURCES,
         cards=cards,

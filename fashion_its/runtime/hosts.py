@@ -11,11 +11,12 @@ import numpy as np
 from jax.experimental import multihost_utils
 
 from fashion_its.errors import InputError, RunError
-from fashion_its.runtime.shapes import bucket
+from fashion_its.runtime.shapes import bucket, ceil_div
 
 T = TypeVar("T")
 
 # A peer may be busy preparing data for hours. A dead one is noticed by its missing heartbeat.
+_BROADCAST_BYTES = 1 << 28
 _PATIENCE_MS = 24 * 3600 * 1000
 _barriers = itertools.count()
 
@@ -67,7 +68,21 @@ def gather(value: T) -> list[T]:
 
 def broadcast(tree: T) -> T:
     """The first host's NumPy arrays, in place of each host's own of the same shapes."""
-    return multihost_utils.broadcast_one_to_all(tree) if jax.process_count() > 1 else tree
+    if jax.process_count() == 1:
+        return tree
+
+    def in_parts(leaf: np.ndarray) -> np.ndarray:  # It goes through devices that it may outgrow.
+        parts = np.array_split(leaf, ceil_div(leaf.nbytes, _BROADCAST_BYTES))
+        return np.concatenate([multihost_utils.broadcast_one_to_all(part) for part in parts])
+
+    leaves, structure = jax.tree.flatten(tree)
+    small = multihost_utils.broadcast_one_to_all(
+        [leaf if leaf.nbytes <= _BROADCAST_BYTES else None for leaf in leaves]
+    )
+    pairs = zip(small, leaves, strict=True)
+    return jax.tree.unflatten(
+        structure, [in_parts(x) if sent is None else sent for sent, x in pairs]
+    )
 
 
 def barrier() -> None:

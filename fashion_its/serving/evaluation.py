@@ -13,7 +13,9 @@ from fashion_its.features.arrays import PostFeatures, is_empty
 from fashion_its.features.identity import agree
 from fashion_its.ranking import measures, protocols
 from fashion_its.ranking.baselines import run_baselines
+from fashion_its.ranking.protocols import Cutoffs
 from fashion_its.store import splits
+from fashion_its.store.timeline import renumber, timeline
 from fashion_its.workdir.folder import rows_of_run
 from fashion_its.workdir.trained import Trained
 
@@ -30,11 +32,14 @@ class Evaluation:
         own = self.by_owner[MODEL]
         result: dict[str, Any] = protocols.summarise(own)
         result["interval"] = {
-            name: _interval(own[name].drop_nulls().to_numpy()) for name in result if name != "medr"
+            name: _interval(own[name].drop_nulls().to_numpy())
+            for name in result
+            if name not in ("medr", "coverage")
         }
         others = {n: protocols.summarise(t) for n, t in self.by_owner.items() if n != MODEL}
-        if "recall@1" in result:
-            guess = {name: min(k / self.facts["pool"], 1) for name, k in protocols.RECALLS.items()}
+        cutoffs = [int(name.partition("@")[2]) for name in result if name.startswith("recall@")]
+        if cutoffs:
+            guess = {f"recall@{k}": min(k / self.facts["pool"], 1) for k in cutoffs}
             others = {"random guess": guess} | others
         return result | {"baselines": others} | self.facts
 
@@ -45,11 +50,15 @@ def _interval(values: np.ndarray) -> list[float] | None:
 
 
 def evaluate(
-    model: Trained, features: PostFeatures, config: Config | None = None, baselines: bool = True
+    model: Trained,
+    features: PostFeatures,
+    config: Config | None = None,
+    baselines: bool = True,
+    cutoffs: Cutoffs = (),
 ) -> Evaluation:
     """`config` may differ from the model's own in its `eval` settings."""
     config = config or model.config
-    trials, left_out = unseen_trials(model, features, config)
+    trials, left_out = unseen_trials(model, features, config, cutoffs)
     by_owner = {MODEL: trials.run(model_scores(model, features, trials))}
     if baselines:
         readable = model.modalities.select(features)
@@ -63,12 +72,13 @@ def model_scores(
     model: Trained, features: PostFeatures, trials: protocols.Trials
 ) -> protocols.ScoreBlocks:
     uses_history = model.method.metric.uses_history
-    scores = protocols.ModelScores(trials, model.inputs(features), model.owners, uses_history)
+    inputs, order = model.inputs(features), model.description.order
+    scores = protocols.ModelScores(trials, inputs, model.owners, uses_history, order)
     return scores(model.scorer)
 
 
 def unseen_trials(
-    model: Trained, features: PostFeatures, config: Config
+    model: Trained, features: PostFeatures, config: Config, cutoffs: Cutoffs = ()
 ) -> tuple[protocols.Trials, dict[str, int]]:
     """The protocol's trials, and how many owners and posts were left out of them."""
     readable = model.readable(features.table)
@@ -78,7 +88,7 @@ def unseen_trials(
         count = f"{(~readable).sum():,} posts of {features.source}"
         _log.warning("%s have nothing that the model reads; they count as they are.", count)
     build = _brand_trials if config.protocol == splits.BRANDS else _item_to_set_trials
-    trials, left_out = build(model, features, config)
+    trials, left_out = build(model, features, config, cutoffs)
     if not trials.facts["owners"]:
         needs = "2 posts" if build is _item_to_set_trials else f"{splits.BRAND_LEAST_POSTS} posts"
         raise InputError(
@@ -98,14 +108,14 @@ def _is_among(known: pl.DataFrame, posts: pl.DataFrame, by: tuple[str, ...] = ()
 
 
 def _item_to_set_trials(
-    model: Trained, features: PostFeatures, config: Config
+    model: Trained, features: PostFeatures, config: Config, cutoffs: Cutoffs
 ) -> tuple[protocols.Trials, dict[str, int]]:
     rows = rows_of_run(model.description, model.posts, features)
     if rows is not None:  # The very same posts keep the split that the model was trained with.
         posts = splits.with_split(features, model.posts[np.argsort(rows)])
         posts = posts.with_columns(new=pl.col("part") == "test")
     else:
-        posts, met = splits.timeline(features), model.posts.filter(pl.col("part") != "test")
+        posts, met = timeline(features), model.posts.filter(pl.col("part") != "test")
         posts = posts.with_columns(
             trained=_is_among(met.filter("trained"), posts), met=_is_among(met, posts, ("owner",))
         )
@@ -120,20 +130,21 @@ def _item_to_set_trials(
         "posts": int(posts["trained"].sum()),
     }
     judged = pl.col("new") & (pl.col("marked") if "marked" in posts.columns else True)
-    posts = splits.renumber(posts.filter(~pl.col("trained")))
-    return protocols.item_to_set_trials(
-        posts, judged, config.eval.set_size, config.eval.draws
-    ), left_out
+    posts = renumber(posts.filter(~pl.col("trained")))
+    sizes, cutoffs = (config.eval.set_size, config.eval.draws), cutoffs or protocols.RECALL_CUTOFFS
+    return protocols.item_to_set_trials(posts, judged, *sizes, cutoffs=cutoffs), left_out
 
 
 def _brand_trials(
-    model: Trained, features: PostFeatures, config: Config
+    model: Trained, features: PostFeatures, config: Config, cutoffs: Cutoffs
 ) -> tuple[protocols.Trials, dict[str, int]]:
-    posts = splits.timeline(features)
+    posts = timeline(features)
     own_data = rows_of_run(model.description, model.posts, features) is not None
     posts = posts.with_columns(
         test=splits.is_brand_test_post(posts),
-        seen=False if own_data else _is_among(model.posts.filter("trained"), posts),
+        seen=False
+        if own_data and model.config.train.hold_out
+        else _is_among(model.posts.filter("trained"), posts),
         served=pl.col("owner").is_in(model.owners) | model.method.metric.uses_history,
     )
     left_out = {
@@ -142,5 +153,8 @@ def _brand_trials(
     }
     held_out = pl.col("test") & ~pl.col("seen")
     authors = config.eval.conventions == "authors"
-    trials = protocols.brand_trials(posts, held_out, ~pl.col("test"), authors, pl.col("served"))
+    cutoffs = cutoffs or protocols.BRAND_CUTOFFS
+    trials = protocols.brand_trials(
+        posts, held_out, ~pl.col("test"), authors, pl.col("served"), cutoffs
+    )
     return trials, left_out

@@ -7,20 +7,23 @@ from fashion_its.features.identity import agree
 _COMPARED = ("post_id", "content", "title", "hashtags", "photo", "has_image")
 
 
-def excluded_rows(
-    owners: pl.Series, history: pl.DataFrame, catalogue: pl.DataFrame, own: pl.DataFrame | None
-) -> pl.Series:
-    """For each owner, a list of rows of the catalogue.
+def excluded(
+    history: pl.DataFrame, catalogue: pl.DataFrame, own: pl.DataFrame | None, by_id: bool
+) -> pl.DataFrame:
+    """Pairs of an `owner` and a row of the catalogue, `at`.
 
     Of the rows that name the owner, all are listed, or only those among `own` if that is given.
+    An equal id is enough if items are known `by_id`; otherwise the content must agree.
     """
+    history = history.select("owner", *_COMPARED)
 
     def sharing(key: str) -> pl.LazyFrame:
         rows = catalogue.lazy().with_columns(at=pl.int_range(pl.len()))
         return rows.filter(pl.col(key).is_in(history[key].implode()))
 
     same_id = sharing("post_id").select("at", *_COMPARED)
-    same_id = history.lazy().join(same_id, on="post_id", suffix="_listed").filter(agree("_listed"))
+    same_id = history.lazy().join(same_id, on="post_id", suffix="_listed")
+    same_id = same_id.filter(by_id | agree("_listed"))
     # Many products may be called "Black dress", so a text stands for a post only if it is unique.
     copies = sharing("content").filter(pl.col("has_image") | pl.col("content").is_unique())
     copies = history.lazy().join(copies.select("at", "content"), on="content")
@@ -28,5 +31,4 @@ def excluded_rows(
     if own is not None:
         owned = owned.join(own.lazy(), on=("owner", "content"), how="semi")
     pairs = pl.concat(found.select("owner", "at") for found in (same_id, copies, owned))
-    rows = pairs.unique().group_by("owner").agg("at").collect()
-    return owners.to_frame().join(rows, on="owner", how="left", maintain_order="left")["at"]
+    return pairs.unique().collect()

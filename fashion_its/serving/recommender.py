@@ -10,14 +10,17 @@ from typing import Any
 import numpy as np
 import polars as pl
 
+from fashion_its.datasets.items import catalogue_options, read_interactions
 from fashion_its.datasets.sources import Source
 from fashion_its.errors import InputError
-from fashion_its.features.arrays import PostFeatures, Ragged, Rows
-from fashion_its.posts import TableOptions
-from fashion_its.ranking.protocols import owner_numbers
-from fashion_its.ranking.scorer import Candidates, Encoded, Sets, require_finite
+from fashion_its.features.arrays import PostFeatures, Rows
+from fashion_its.posts import Needs, TableOptions
+from fashion_its.ranking.protocols import rows_by_owner
+from fashion_its.ranking.scorer import Candidates, Encoded, require_finite
 from fashion_its.ranking.top_k import top_k
-from fashion_its.serving.exclusions import excluded_rows
+from fashion_its.serving import histories
+from fashion_its.serving.exclusions import excluded
+from fashion_its.serving.histories import Histories
 from fashion_its.storage import files
 from fashion_its.storage.caches import cache_entry, enable_compile_cache
 from fashion_its.store.splits import BRANDS
@@ -25,7 +28,6 @@ from fashion_its.workdir.folder import POST_COLUMNS
 from fashion_its.workdir.trained import Trained
 
 _log = logging.getLogger(__name__)
-_MOST_NAMED = 20
 
 
 @dataclasses.dataclass(frozen=True)
@@ -64,7 +66,8 @@ class Recommender:
         The result is a polars data frame if a polars one was given, and a pandas one otherwise.
         `explain` adds each history post's share in each recommendation.
         """
-        table = self.recommend_table(self.features(history), self.catalogue(catalog), top, explain)
+        features, catalogue = self.features(history), self.catalogue(catalog)
+        table = self.recommend_table(self.histories(features, catalogue), catalogue, top, explain)
         return _like(table, history, catalog)
 
     def owners_for(self, posts: Source, history: Source | None = None, top: int = 10) -> Any:
@@ -75,14 +78,27 @@ class Recommender:
         owners = None if history is None else self.features(history)
         return _like(self.owners_table(self.catalogue(posts), owners, top), posts, history)
 
-    def features(self, posts: Source, need_owner: bool = True) -> PostFeatures:
+    def features(self, posts: Source, needs: Needs = Needs.OWNER_AND_EITHER) -> PostFeatures:
         options = self._options
-        is_training_data = isinstance(posts, str | os.PathLike) and (
-            str(files.locate(posts)) == self.model.description.data
-        )
-        if is_training_data and options == TableOptions():
-            options = self.model.training_options
-        return self.model.features(posts, options, need_owner)
+        trained_on, place = self.model.description, None
+        if isinstance(posts, str | os.PathLike):
+            place = str(files.locate(posts))
+        if place == trained_on.data and trained_on.items and needs != Needs.CONTENT:
+            needs = Needs.OWNER_AND_ID
+        if place and options == TableOptions():
+            own = self.model.training_options
+            options = {trained_on.data: own, trained_on.items: catalogue_options(own)}.get(
+                place, options
+            )
+        return self.model.features(posts, options, needs)
+
+    def interactions(self, source: Source) -> pl.DataFrame:
+        """The `owner` and `post_id` of each row."""
+        return read_interactions(source, self._options).interactions  # type: ignore[return-value]
+
+    def histories(self, features: PostFeatures, catalogue: Catalogue) -> Histories:
+        listing = (catalogue.posts, lambda: catalogue.candidates.posts)
+        return histories.of_features(self.model, features, listing)
 
     def catalogue(self, posts: Source | None = None) -> Catalogue:
         """Encodes a catalogue, or finds it in the cache. The result can be given as `catalog`."""
@@ -93,7 +109,7 @@ class Recommender:
             table, key, source = model.posts, "training", "the training data"
             encode: Callable[[], Encoded] = model.encoded_posts
         else:
-            features = self.features(posts, need_owner=False)
+            features = self.features(posts, Needs.CONTENT)
             table, source = features.table.select(POST_COLUMNS), features.source
             key = model.encoding_key(table, features.notes.get("stamp"))
             path = cache_entry("catalogues", f"{key}.npy")
@@ -109,14 +125,17 @@ class Recommender:
         return dataclasses.replace(self._last, posts=table)
 
     def recommend_table(
-        self, history: PostFeatures, catalogue: Catalogue, top: int, explain: bool = False
+        self, history: Histories, catalogue: Catalogue, top: int, explain: bool = False
     ) -> pl.DataFrame:
         _require_top(top)
-        groups, sets = self._sets(history)
+        groups, sets = histories.sets_of(self.model, history)
         # A brand's other posts are what its protocol asks to find.
         is_brand = self.model.config.protocol == BRANDS
         own = self.model.posts.filter("trained") if is_brand else None
-        banned = _ragged(excluded_rows(groups["owner"], history.table, catalogue.posts, own))
+        by_id = self.model.description.is_shared
+        banned = rows_by_owner(
+            groups["owner"], excluded(history.posts, catalogue.posts, own, by_id)
+        )
         found = top_k(self.model.scorer, sets, catalogue.candidates, banned, top, explain)
         owner, rank = np.nonzero(found.posts >= 0)
         chosen = catalogue.posts[found.posts[owner, rank]]
@@ -146,11 +165,12 @@ class Recommender:
         self, posts: Catalogue, history: PostFeatures | None, top: int
     ) -> pl.DataFrame:
         _require_top(top)
-        if history is None:
-            known = self.model.posts.with_columns(position=pl.int_range(pl.len()))
-            groups, sets = self._served(known, self.catalogue().candidates.posts)
-        else:
-            groups, sets = self._sets(history)
+        known = (
+            histories.of_training_data(self.model)
+            if history is None
+            else self.histories(history, posts)
+        )
+        groups, sets = histories.sets_of(self.model, known)
         best = np.zeros((0, len(posts.posts)), np.float32)
         owners = np.zeros(best.shape, int)
         for which, scores in self.model.scorer.scores(sets, posts.candidates.posts):
@@ -169,45 +189,6 @@ class Recommender:
             }
         )
         return table.filter(~np.isin(post, posts.unreadable))
-
-    def _sets(self, history: PostFeatures) -> tuple[pl.DataFrame, Sets]:
-        encoded = np.zeros((0, 1), np.float32)
-        if self.model.method.metric.uses_history:
-            encoded = self.model.scorer.encode(self.model.inputs(history))
-        return self._served(history.table, encoded)
-
-    def _served(self, posts: pl.DataFrame, encoded: Encoded) -> tuple[pl.DataFrame, Sets]:
-        """The owners that the model can serve, and their sets."""
-        model, uses_history = self.model, self.model.method.metric.uses_history
-        posts = posts.with_columns(at=pl.int_range(pl.len()))
-        if uses_history:
-            served = model.readable(posts)
-            problem = "No post of {} can be read, so nothing is recommended. " + model.reads
-        else:
-            served = posts["owner"].is_in(model.owners)
-            problem = (
-                "This model has a vector for each brand that it was trained on, and none for {}. "
-                "A set model serves any brand: train with --config=default "
-                "--config.protocol=brands."
-            )
-        posts = posts.with_columns(served=served).sort("position")
-        has_any = pl.col("served").any().over("owner")
-        if len(others := posts.filter(~has_any)["owner"].unique(maintain_order=True)):
-            more = f" and {len(others) - _MOST_NAMED:,} more" * (len(others) > _MOST_NAMED)
-            message = problem.format(", ".join(map(repr, others[:_MOST_NAMED])) + more)
-            if not served.any():
-                raise InputError(message)
-            _log.warning(message)
-        # The models of format version 1 keep their scores, in which unreadable posts count.
-        posts = posts.filter(has_any if model.description.begun_under == 1 else "served")
-        groups = posts.group_by("owner", maintain_order=True).agg("at", "post_id")
-        rows = groups["at"] if uses_history else groups["at"].list.head(0)
-        return groups, Sets(encoded, _ragged(rows), owner_numbers(groups["owner"], model.owners))
-
-
-def _ragged(lists: pl.Series) -> Ragged:
-    flat = lists.explode(empty_as_null=False, keep_nulls=False).to_numpy()
-    return Ragged.from_lengths(lists.list.len().fill_null(0).to_numpy(), flat)
 
 
 def _require_top(top: int) -> None:

@@ -123,9 +123,10 @@ def _pack_words(
     # Distinct words without a sort: each word keeps the place of its first use.
     first_use = jnp.full(len(table), len(place)).at[ids].min(place)[ids]
     is_first = (place < ends[-1]) & (first_use == place)
-    vectors = _take(table, _take(ids, select(is_first, capacity.distinct)))
+    distinct = _take(ids, select(is_first, capacity.distinct))
     word = jnp.clip((jnp.cumsum(is_first) - 1)[first_use], 0, capacity.distinct - 1)
-    return Words(as_floats(vectors), word, post), WordCapacity(ends[-1], is_first.sum())
+    words = Words(as_floats(_take(table, distinct)), word, post, distinct)
+    return words, WordCapacity(ends[-1], is_first.sum())
 
 
 def host_batch(features: PostFeatures, start: int, posts: int, tokens: dict[str, int]) -> Batch:
@@ -137,12 +138,12 @@ def host_batch(features: PostFeatures, start: int, posts: int, tokens: dict[str,
         offsets, capacity = lists.offsets[start : stop + 1], tokens[field]
         distinct, word = np.unique(lists.ids[offsets[0] : offsets[-1]], return_inverse=True)
         post = np.repeat(np.arange(stop - start), np.diff(offsets))
+        most = min(capacity, bucket(len(features.word_table), 256))
         words[field] = Words(
-            pad_rows(
-                features.word_table[distinct], min(capacity, bucket(len(features.word_table), 256))
-            ),
+            pad_rows(features.word_table[distinct], most),
             pad_rows(word.astype(np.int32), capacity),
             pad_rows(post.astype(np.int32), capacity, posts),
+            pad_rows(distinct.astype(np.int32), most),
         )
     dense = {name: pad_rows(rows[start:stop], posts) for name, rows in features.dense.items()}
     return Batch(pad_rows(np.ones(stop - start, bool), posts), dense, words)

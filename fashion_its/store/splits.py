@@ -8,6 +8,8 @@ import polars as pl
 
 from fashion_its.errors import InputError
 from fashion_its.features.arrays import PostFeatures, caption
+from fashion_its.features.identity import digests
+from fashion_its.store.timeline import order_of, timeline
 
 ITEM_TO_SET, BRANDS = "item_to_set", "brands"
 TEST_SHARE = 0.2
@@ -16,6 +18,9 @@ MOST_VALIDATION_OWNERS = 1000
 BRAND_TEST_POSTS = 10
 BRAND_LEAST_POSTS = 20
 BRAND_VALIDATION_POSTS = 5
+MOST_HELD_OUT_ITEMS = {"test": 2000, "validation": 3000}  # one an owner
+HELD_OUT_ITEMS_SHARE = 0.05  # of the interactions, at most, for each of the two
+_CALIBRATION_POSTS = 10_000
 
 
 @dataclasses.dataclass(frozen=True)
@@ -26,28 +31,21 @@ class Folds:
     index: int = 0
 
 
-def timeline(features: PostFeatures) -> pl.DataFrame:
-    """Posts by owner and time, with `at` (the row in `features`) and `age` (0 for the latest)."""
-    table = features.table.drop("time", "feature_row").with_columns(at=pl.int_range(pl.len()))
-    return renumber(table.sort("owner", "position"))
-
-
-def renumber(posts: pl.DataFrame) -> pl.DataFrame:
-    return posts.with_columns(
-        age=pl.int_range(pl.len()).reverse().over("owner"), posts=pl.len().over("owner")
-    )
-
-
 def split_posts(
     features: PostFeatures,
     protocol: str,
     validate: bool,
     folds: Folds | None = None,
     reads_text: bool = True,
+    hold_out: bool = True,
 ) -> pl.DataFrame:
     """The timeline with a `part` (train, validation or test) and `trained` for each post."""
     posts = timeline(features)
-    if protocol == BRANDS:
+    if not hold_out:
+        posts = posts.with_columns(part=pl.lit("train"), trained=True)
+    elif features.interactions is not None:
+        posts = split_by_item(posts, bool(order_of(features)), validate, folds or Folds())
+    elif protocol == BRANDS:
         posts = _split_by_post(posts, validate, reads_text)
     else:
         posts = _split_by_owner(posts, validate, folds or Folds())
@@ -63,9 +61,9 @@ def split_posts(
 
 
 def with_split(features: PostFeatures, split: pl.DataFrame) -> pl.DataFrame:
-    """The timeline with a stored split, whose rows are in the order of `features`."""
-    posts = timeline(features)
-    return posts.hstack(split.select("part", "trained")[posts["at"]])
+    """The timeline with a stored split: of the rows of `features`, or of their interactions."""
+    posts, split = timeline(features), split.select("part", "trained")
+    return posts.hstack(split[posts["at"]] if features.interactions is None else split)
 
 
 def _shuffled(owners: pl.Series, salt: str) -> list[str]:
@@ -94,6 +92,42 @@ def _split_by_owner(posts: pl.DataFrame, validate: bool, folds: Folds) -> pl.Dat
     posts = posts.with_columns(part=_part(is_test, pl.col("owner").is_in(validation)))
     # Every owner's latest post is in the pool of candidates.
     return posts.with_columns(trained=(pl.col("part") == "train") & (pl.col("age") > 0))
+
+
+def split_by_item(posts: pl.DataFrame, ordered: bool, validate: bool, folds: Folds) -> pl.DataFrame:
+    """Some owners each give up one item. Those marked `split=test` are not trained on at all."""
+    eligible = posts.filter(pl.col("posts") >= 2)["owner"]
+    is_new = pl.col("split").eq_missing("test") & (not folds.count)
+
+    def some(owners: pl.Series, part: str, share: float) -> pl.Expr:
+        names = _shuffled(owners, part)
+        most = min(MOST_HELD_OUT_ITEMS[part], HELD_OUT_ITEMS_SHARE * len(posts), share * len(names))
+        return pl.col("owner").is_in(names[: int(most)])
+
+    is_marked = folds.count or posts["split"].is_not_null().any()
+    is_test = mark_test_owners(posts, folds) if is_marked else some(eligible, "test", 0.4)
+    others = posts.filter(~is_test, pl.col("posts") >= 2)["owner"]
+    posts = posts.with_columns(given_up=one_of_each(posts, ordered))
+    is_watched = some(others, "validation", validate) & pl.col("given_up")
+    posts = posts.with_columns(part=_part(is_test & pl.col("given_up"), is_watched))
+    return posts.with_columns(trained=(pl.col("part") == "train") & ~is_new).drop("given_up")
+
+
+def one_of_each(posts: pl.DataFrame, ordered: bool) -> pl.Series:
+    """Marks each owner's latest post or, if they are in no order, one that the names decide."""
+    lots = -pl.col("age").cast(pl.Int64)
+    if not ordered:
+        names = posts.select(pl.col("owner") + "\0" + pl.col("post_id")).to_series()
+        lots = pl.col("lot")
+        posts = posts.with_columns(lot=digests(name.encode() for name in names.to_list()))
+    return posts.select((lots == lots.max().over("owner")) & (pl.col("posts") >= 2)).to_series()
+
+
+def calibration_owners(trained: pl.DataFrame, most: float) -> pl.Series:
+    """Marks the posts of a few whole owners, at most this share, if both groups can have sets."""
+    owners = _shuffled(trained.filter(pl.len().over("owner") >= 2)["owner"], "half")
+    share = np.clip(_CALIBRATION_POSTS / len(trained), 1 / 32, most)
+    return trained["owner"].is_in(owners[: max(round(share * len(owners)), 2) * (len(owners) >= 4)])
 
 
 def halves(trained: pl.DataFrame) -> tuple[pl.DataFrame, pl.DataFrame] | None:

@@ -12,6 +12,7 @@ import numpy as np
 from jax.extend import core
 from jax.sharding import Mesh, NamedSharding
 
+from fashion_its.runtime import tables
 from fashion_its.runtime.mesh import REPLICATED, SHARDED
 from fashion_its.runtime.precision import dot, on_cpu
 from fashion_its.store.shards import Store, WordLists
@@ -66,8 +67,8 @@ def trace_step(job: Job, mesh: Mesh) -> Any:
         },
         array(np.shape(features.word_table), np.uint16) if features.words else None,  # type: ignore[arg-type]
     )
-    whole = (jax.eval_shape(job.first_state), job.index, np.int32(1))
-    state, index, steps = jax.tree.map(lambda x: array(x.shape, x.dtype), whole)
+    state = tables.shapes_on(mesh, jax.eval_shape(job.first_state), placement.shards_tables)
+    index, steps = tables.shapes_on(mesh, (job.index, np.int32(1)), sharded=False)
     return run_steps.trace(job.loss(placement), job.optimizer, mesh, state, store, index, {}, steps)
 
 

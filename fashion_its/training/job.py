@@ -5,22 +5,28 @@ import functools
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 import polars as pl
 from jax.sharding import Mesh
 from jaxtyping import Array, UInt32
 
 from fashion_its.configs import Config
 from fashion_its.errors import InputError
-from fashion_its.features.arrays import PostFeatures
+from fashion_its.features.arrays import PostFeatures, is_mostly_shared
 from fashion_its.features.transforms import fit_standardiser
 from fashion_its.models.base import Batch, Statistics
 from fashion_its.models.method import Method, Variables
 from fashion_its.ranking import protocols
 from fashion_its.ranking.scorer import Scorer
+from fashion_its.ranking.targets import VALIDATION_CUTOFFS, target_trials
+from fashion_its.runtime import tables
 from fashion_its.runtime.shapes import ceil_div
 from fashion_its.store import splits
-from fashion_its.store.sampler import Sampler, build_index
+from fashion_its.store.index import build_index
+from fashion_its.store.sampler import Calibration, Sampler
 from fashion_its.store.shards import host_batch
+from fashion_its.store.timeline import flattened, order_of, renumber
+from fashion_its.training.checkpoints import Progress
 from fashion_its.training.loss import Loss
 from fashion_its.training.placement import Placement, fit_placement
 from fashion_its.training.step import Optimizer, State
@@ -29,33 +35,45 @@ from fashion_its.workdir import recipe
 _VALIDATION_DRAWS, _VALIDATION_TARGETS = 4, 3
 
 
+@dataclasses.dataclass(frozen=True)
+class Validation:
+    method: Method
+    trials: protocols.Trials
+    scores: protocols.ModelScores
+    tables: str
+
+    def __call__(self, variables: Variables, mesh: Mesh) -> dict[str, float]:
+        scorer = Scorer(self.method, variables, mesh, tables=self.tables)
+        return protocols.summarise(self.trials.run(self.scores(scorer)))
+
+
 class Job:
     def __init__(
-        self, config: Config, features: PostFeatures, split: pl.DataFrame | None = None
+        self,
+        config: Config,
+        features: PostFeatures,
+        split: pl.DataFrame | None = None,
+        order: str | None = None,
     ) -> None:
-        """`split` is a resumed run's own: each row's `part`, and whether it is `trained` on."""
-        train = config.train
-        self.config = config
+        """A resumed run brings its `order`, and its `split`: each row's `part` and `trained`."""
+        train, self.is_shared = config.train, features.interactions is not None
+        self.config, self.features = config, features
+        self.order = order_of(features) if order is None else order
         if split is None:
             self.posts = recipe.split_posts(features, config)
         else:
             self.posts = splits.with_split(features, split)
         trained = self.posts.filter("trained")
-        rows = trained["at"].to_numpy()
+        rows = np.unique(trained["at"]) if self.is_shared else trained["at"].to_numpy()
         self.modalities = recipe.modalities_of(features, rows, config)
         config = recipe.with_precision(config, self.modalities)
-        features, bare = self.modalities.select(features), recipe.build_method(config)
-        encoder = bare.encoder
-        host = recipe.transform_of(encoder)
-        self.fitted = host.fit(features, rows)
-        self.inputs = self.training_inputs = host.transform(features, self.fitted)
-        standardise = getattr(encoder, "standardise", False)
+        bare = recipe.build_method(config)
+        trained = self._fit(self.modalities.select(features), trained, bare)
+        standardise = getattr(bare.encoder, "standardise", False)
         self.stats = fit_standardiser(self.inputs, rows) if standardise else {}
-        if host.cross_fitted and bare.metric.uses_history and (halves := splits.halves(trained)):
-            apart = host.fit(features, halves[0]["at"].to_numpy())
-            if apart.keys() == self.fitted.keys():  # Else a modality is too rare to be in both.
-                trained, self.training_inputs = halves[1], host.transform(features, apart)
-        self.index, self.owners = build_index(trained)
+        by_post = train.draw == "posts" or not bare.metric.uses_history
+        self.index, self.owners = build_index(trained, by_post, bool(self.order), self.is_shared)
+        encoder = recipe.build_encoder(config, self.fitted)
         self.width = recipe.encoded_width(encoder, self._example(), self.stats)
         self.method = recipe.build_method(config, len(self.owners), self.width, self.fitted)
         self.objective = recipe.build_objective(config)
@@ -75,14 +93,41 @@ class Job:
             train.average,
         )
 
+    def _fit(self, features: PostFeatures, trained: pl.DataFrame, method: Method) -> pl.DataFrame:
+        """Fits the transform, and gives the posts to draw from, calibration owners last."""
+        host, metric = recipe.transform_of(method.encoder), method.metric
+        self.fitted = in_training = host.fit(*flattened(features, trained))
+        self._calibration = trained.clear()
+        if metric.calibrated:
+            # The more that owners share, the more the encoder has to learn from them.
+            most, self._period = (1 / 8, 4) if is_mostly_shared(trained["at"]) else (1 / 2, 2)
+            marked = splits.calibration_owners(trained, most)
+            self._calibration, others = trained.filter(marked), trained.filter(~marked)
+            in_training = host.refit(*flattened(features, others), self.fitted)
+            trained = pl.concat([others, self._calibration])
+        elif host.cross_fitted and metric.uses_history and (halves := splits.halves(trained)):
+            apart = host.fit(*flattened(features, halves[0]))
+            if apart.keys() == self.fitted.keys():  # Else a modality is too rare to be in both.
+                trained, in_training = halves[1], apart
+        self.inputs = self.training_inputs = host.transform(features, self.fitted)
+        if in_training is not self.fitted:
+            self.training_inputs = host.transform(features, in_training)
+        return trained
+
     def _sampler(self) -> Sampler:
         train, by_owner = self.config.train, self.method.metric.uses_history
-        if not by_owner and self.config.protocol != splits.BRANDS:
+        if not by_owner and self.config.protocol != splits.BRANDS and not self.is_shared:
             raise InputError(
                 f"model.metric={self.config.model.metric} knows only the brands that it is trained "
                 "on, so it needs protocol=brands."
             )
         wants_posts = self.objective.candidates == "posts"
+        calibration, by_post = None, train.draw == "posts"
+        if len(self._calibration):
+            posts = len(self.index.rows) - len(self._calibration)
+            first = posts if by_post else self.index.owners[posts]
+            anchors = int(np.searchsorted(self.index.anchors, first))
+            calibration = Calibration(self._period, anchors, posts)
         return Sampler(
             train.batch_size,
             train.set_size if by_owner else 0,
@@ -90,26 +135,65 @@ class Job:
             train.negative_source if wants_posts else "shared",
             train.positives if by_owner else 1,
             train.least_set_size,
+            by_post,
+            train.fixed_triples,
+            calibration,
         )
 
     def _example(self) -> Batch:
         return host_batch(self.inputs, len(self.inputs), 2, dict.fromkeys(self.inputs.words, 2))
 
     def first_state(self) -> State:
-        seed = jnp.uint32(self.config.seed)
-        return _first_state(self.method, self.optimizer, seed, self._example(), self.stats)
+        """On the host's own processor if its tables might outgrow a device."""
+        is_large = tables.should_shard(self._shapes, self.config.train.tables, jax.device_count())
+        with jax.default_device(jax.local_devices(backend="cpu")[0] if is_large else None):
+            return self._first_state()
+
+    def _first_state(self) -> State:
+        plan = (self.method, self.optimizer, bool(self.order))
+        return _first_state(*plan, jnp.uint32(self.config.seed), self._example(), self.stats)
+
+    @functools.cached_property
+    def _shapes(self) -> Variables:
+        return jax.eval_shape(self._first_state).variables
 
     def placement(self, devices: int) -> Placement:
-        return fit_placement(self.inputs, self.sampler, self.index, devices, self.config.train.tile)
+        train = self.config.train
+        placement = fit_placement(self.inputs, self.sampler, self.index, devices, train.tile)
+        sharded = tables.should_shard(self._shapes, train.tables, devices)
+        return dataclasses.replace(placement, shards_tables=sharded)
+
+    def is_over(self, step: int, progress: Progress) -> bool:
+        """A long run gets longer to improve than `train.patience`, as it improves more slowly."""
+        train = self.config.train
+        waited = step - step % max(train.eval_every, 1) - progress.best_step
+        may_stop = train.patience and train.eval_every and progress.best_score is not None
+        return step >= self.steps or bool(
+            may_stop and waited >= max(train.patience, progress.best_step // 3)
+        )
 
     def loss(self, placement: Placement) -> Loss:
         return Loss(self.method.for_training(), self.objective, self.sampler, placement)
 
     @functools.cached_property
-    def validation(self) -> "Validation | None":
-        """The protocol on validation posts. No test owner's post is in it, even as a candidate."""
+    def validation(self) -> Validation | None:
+        """The protocol on validation posts or, if nothing is held out, on the calibration owners.
+
+        No test owner's post is in it, even as a candidate.
+        """
         posts, watched = self.posts.filter(pl.col("part") != "test"), pl.col("part") == "validation"
-        if self.config.protocol == splits.BRANDS:
+        inputs, is_brands = self.inputs, self.config.protocol == splits.BRANDS
+        if not self.config.train.hold_out:
+            posts, inputs, is_brands = renumber(self._calibration), self.training_inputs, False
+            most = splits.MOST_HELD_OUT_ITEMS["validation"] // (1 if self.is_shared else 3)
+            watched = pl.col("owner").rle_id() < most
+            if self.is_shared:
+                watched &= pl.lit(splits.one_of_each(posts, bool(self.order)))
+        if self.is_shared:
+            items = inputs.table.with_columns(at=pl.int_range(pl.len()))
+            targets, history = posts.filter(watched), posts.filter(~watched)
+            trials = target_trials(history, targets, items, VALIDATION_CUTOFFS)
+        elif is_brands:
             trials = protocols.brand_trials(posts, watched, pl.col("trained"), authors=False)
         else:
             trials = protocols.item_to_set_trials(
@@ -117,27 +201,19 @@ class Job:
             )
         if trials.facts["owners"] < 2:
             return None
-        scores = protocols.ModelScores(
-            trials, self.inputs, self.owners, self.method.metric.uses_history
-        )
+        uses_history = self.method.metric.uses_history
+        scores = protocols.ModelScores(trials, inputs, self.owners, uses_history, self.order)
         scores.keep_in_memory()
-        return Validation(self.method, trials, scores)
+        return Validation(self.method, trials, scores, self.config.train.tables)
 
 
-@dataclasses.dataclass(frozen=True)
-class Validation:
-    method: Method
-    trials: protocols.Trials
-    scores: protocols.ModelScores
-
-    def __call__(self, variables: Variables, mesh: Mesh) -> dict[str, float]:
-        return protocols.summarise(
-            self.trials.run(self.scores(Scorer(self.method, variables, mesh)))
-        )
-
-
-@functools.partial(jax.jit, static_argnums=(0, 1))
+@functools.partial(jax.jit, static_argnums=(0, 1, 2))
 def _first_state(
-    method: Method, optimizer: Optimizer, seed: UInt32[Array, ""], example: Batch, stats: Statistics
+    method: Method,
+    optimizer: Optimizer,
+    ordered: bool,
+    seed: UInt32[Array, ""],
+    example: Batch,
+    stats: Statistics,
 ) -> State:
-    return optimizer.start(seed, method.init(jax.random.key(seed), example, stats))
+    return optimizer.start(seed, method.init(jax.random.key(seed), example, stats, ordered))

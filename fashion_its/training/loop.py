@@ -38,7 +38,7 @@ def run(job: Job, folder: Workdir, description: Description) -> None:
         resumed = hosts.on_first(lambda: recorder.resume(job, state))
         state, progress = resumed or (state, Progress())
         state, progress = hosts.broadcast(state), Progress(**hosts.gather(vars(progress))[0])
-        if state.step == job.steps:
+        if job.is_over(int(state.step), progress):
             return
         runner = Runner(job, mesh, state, job.placement(mesh.size).resumed(progress.placement))
         stopped = _loop(runner, folder, recorder, progress, stack.enter_context(Preemption()))
@@ -68,7 +68,7 @@ def _loop(
     with tqdm(
         desc="Training", total=job.steps, initial=runner.step, unit="step", disable=not recorder
     ) as bar:
-        while runner.step < job.steps and not stopping:
+        while not (job.is_over(runner.step, progress) or stopping):
             # Train, up to the next step at which the host has something to do.
             steps = min(stride, job.steps - runner.step, *(p - runner.step % p for p in periods))
             with _profiled(folder) if train.profile and dispatch == 1 else contextlib.nullcontext():
@@ -91,11 +91,11 @@ def _loop(
             figures = meter.read() if due(train.log_every) and recorder else {}
             saving = stopping or due(train.checkpoint_every)
             if validation and due(train.eval_every):
-                result = validation(_finite(runner.state).served, runner.mesh)
+                result = validation(_finite(runner).served, runner.mesh)
                 figures |= {f"validation/{name}": value for name, value in result.items()}
                 if progress.best_score is None or headline(result) > progress.best_score:
                     progress.best_step, progress.best_score = runner.step, headline(result)
-                    saving = True
+                saving |= progress.best_step == runner.step or job.is_over(runner.step, progress)
 
             # Log.
             bar.update(int(log.steps))
@@ -105,16 +105,17 @@ def _loop(
 
             # Save.
             if saving:
-                progress.placement, state = runner.placement.sizes, _finite(runner.state)
+                progress.placement, state = runner.placement.sizes, _finite(runner)
                 if progress.best_score is None:  # With no validation yet, the latest is served.
                     progress.best_step = runner.step
                 hosts.on_first(functools.partial(Recorder.save, recorder, state, progress))
+    if runner.step < job.steps and not stopping:
+        _log.info("Stopped at step %d, as validation no longer improves.", runner.step)
     return stopping
 
 
-def _finite(state: State) -> State:
-    """A copy on the host."""
-    state = jax.device_get(state)
+def _finite(runner: Runner) -> State:
+    state = runner.state_on_host()
     if not all(np.isfinite(leaf).all() for leaf in jax.tree.leaves(state)):
         raise _diverged("A weight", int(state.step))
     return state

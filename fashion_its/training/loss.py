@@ -19,7 +19,8 @@ from fashion_its.models.objectives import Objective
 from fashion_its.runtime.mesh import AXIS
 from fashion_its.runtime.rng import fold_in
 from fashion_its.runtime.shapes import ceil_div
-from fashion_its.store.sampler import BatchIndices, Index, Sampler
+from fashion_its.store.index import Index
+from fashion_its.store.sampler import BatchIndices, Sampler
 from fashion_its.store.shards import Store, Stored, WordCapacity, gather
 from fashion_its.training.placement import Capacity, Placement
 
@@ -49,6 +50,7 @@ class Sets(NamedTuple):
     history: History
     positives: Float[Array, "sets positives width"]
     is_positive: Bool[Array, "sets positives"]
+    labels: Int[Array, "sets positives"]  # of the positives, as `Index` has them; -1 for padding
     own_negatives: Float[Array, "sets own width"]
     is_negative: Bool[Array, "sets own"]
     is_real: Bool[Array, " sets"]
@@ -65,7 +67,7 @@ class Profiled(NamedTuple):
 
 class Accumulator(NamedTuple):
     totals: Float[Array, "sets positives"]  # the objective's running values
-    counts: Float[Array, " sets"]  # of negatives
+    counts: Float[Array, "sets positives"]  # of negatives
 
 
 @dataclasses.dataclass(frozen=True)
@@ -96,7 +98,7 @@ class Loss:
         tile_words = jax.tree.map(jnp.zeros_like, words)
 
         # Profile, around the mean positive, where expanded distances lose the fewest digits.
-        sets = self._sets(encoded[:count], anchors.places, batch)
+        sets = self._sets(encoded[:count], anchors.places, batch, index)
         weights = sets.is_positive / (batch.positives >= 0).sum()
         centre = jax.lax.stop_gradient((sets.positives * weights[..., None]).sum(axis=(0, 1)))
         variables = with_centre(variables, centre := jax.lax.psum(centre, AXIS))
@@ -104,7 +106,7 @@ class Loss:
 
         # Meet the negatives.
         if self.objective.candidates == "owners":
-            total = self._other_owners(variables, mine, sets, len(index.counts), batch.rng)
+            total = self._other_owners(variables, mine, sets, index, batch.rng)
         elif self.sampler.source == "per_owner":
             total = self._own_negatives(variables, mine, sets)
         else:
@@ -112,20 +114,19 @@ class Loss:
             meet = functools.partial(self._meet, variables, index, everyone)
             total = self._empty(everyone.positives)
             if self.sampler.source in ("in_batch", "mixed"):
-                total = self._in_batch(meet, total, sets)
+                positives = sets.positives.reshape(sets.labels.size, -1)
+                total = meet(total, positives, sets.labels.ravel())
             if len(batch.pool):
-                authors = batch.pool_owners.at[pool.places].get(mode="fill", fill_value=-1)
+                labels = batch.pool_labels.at[pool.places].get(mode="fill", fill_value=-1)
                 if self.placement.tiles:
                     waiting = jax.tree.map(lambda x: x[count:], posts)
-                    total, tile_words = self._stream(
-                        variables, store, meet, total, waiting, authors
-                    )
+                    total, tile_words = self._stream(variables, store, meet, total, waiting, labels)
                 else:
-                    total = meet(total, encoded[count:], authors)
+                    total = meet(total, encoded[count:], labels)
             total = self._merge(total)
 
         # Reduce.
-        counts = jnp.broadcast_to(total.counts[:, None], weights.shape)
+        counts = total.counts
         losses = jax.vmap(jax.vmap(self.objective.finish))(total.totals, mine.positives, counts)
         penalties = self.method.each("penalty", variables, sets.history, rng=mine.rng)
         needed = Capacity(anchors.needed, pool.needed, words, tile_words)
@@ -144,6 +145,7 @@ class Loss:
         encoded: Float[Array, "anchors width"],
         places: Int[Array, " anchors"],
         batch: BatchIndices,
+        index: Index,
     ) -> Sets:
         """Brings each encoded anchor to the device that profiles its row of the batch."""
         (size, slots), devices = batch.anchors.shape, self.placement.devices
@@ -164,15 +166,18 @@ class Loss:
         history, positives, negatives = jnp.split(posts, cuts, axis=1)
         in_history, is_positive, is_negative = jnp.split(mask, cuts, axis=1)
         rng = fold_in(batch.rng, _PROFILE, rows)
-        histories = History(history, in_history, batch.owners[rows], rng)
+        ages = () if batch.ages is None else jnp.unstack(batch.ages[rows], axis=2)
+        histories = History(history, in_history, batch.owners[rows], rng, *ages)
         is_positive &= is_real[:, None]
-        return Sets(histories, positives, is_positive, negatives, is_negative, is_real)
+        labels = histories.owner[:, None] if index.items is None else batch.positives[rows]
+        labels = jnp.where(is_positive, labels, -1)
+        return Sets(histories, positives, is_positive, labels, negatives, is_negative, is_real)
 
     def _profile(self, variables: Variables, sets: Sets) -> Profiled:
-        profiles, (_, _, owners, rng) = self.method.profiles(variables, sets.history), sets.history
+        profiles, rng = self.method.profiles(variables, sets.history), sets.history.rng
         assert rng is not None
         scores = self.method.each("exact_score", variables, profiles, sets.positives, rng=rng)
-        return Profiled(profiles, owners, rng, scores)
+        return Profiled(profiles, sets.history.owner, rng, scores)
 
     def _own_negatives(self, variables: Variables, mine: Profiled, sets: Sets) -> Accumulator:
         profiles = mine.profiles
@@ -183,10 +188,10 @@ class Loss:
         return self._add(self._empty(mine.positives), mine.positives, scores, sets.is_negative)
 
     def _other_owners(
-        self, variables: Variables, mine: Profiled, sets: Sets, known: int, rng: Array
+        self, variables: Variables, mine: Profiled, sets: Sets, index: Index, rng: Array
     ) -> Accumulator:
         """Each positive's owner against the batch's other owners, or against every known brand."""
-        width = sets.positives.shape[2]
+        width, known = sets.positives.shape[2], len(index.counts)
         if self.method.metric.uses_history:
             gathered = (mine.profiles, jnp.where(sets.is_real, mine.owners, -1), mine.rng)
             profiles, owners, rng = jax.lax.all_gather(gathered, AXIS, tiled=True)
@@ -197,13 +202,9 @@ class Loss:
                 variables, History(nothing, nothing[..., 0] > 0, owners, rng)
             )
         scores = self.method.scores(variables, profiles, sets.positives.reshape(-1, width), rng=rng)
-        mask = (owners >= 0) & (owners != mine.owners[:, None])
-        scores = scores.T.reshape(*mine.positives.shape, -1)
+        mask = (owners >= 0) & ~index.has(owners, sets.labels.ravel()).T
+        scores, mask = (x.reshape(*mine.positives.shape, -1) for x in (scores.T, mask))
         return self._add(self._empty(mine.positives), mine.positives, scores, mask)
-
-    def _in_batch(self, meet: functools.partial, total: Accumulator, sets: Sets) -> Accumulator:
-        authors = jnp.where(sets.is_positive, sets.history.owner[:, None], -1).ravel()
-        return meet(total, sets.positives.reshape(len(authors), -1), authors)
 
     def _stream(
         self,
@@ -212,7 +213,7 @@ class Loss:
         meet: functools.partial,
         total: Accumulator,
         pool: Posts,
-        authors: Int[Array, " pool"],
+        labels: Int[Array, " pool"],
     ) -> tuple[Accumulator, Words]:
         """Folds over the pool's tiles. The backward pass encodes each again, to keep none.
 
@@ -226,7 +227,7 @@ class Loss:
             encoded, needed = self._encode(variables, store, tile[0], capacity)
             return meet(total, encoded, tile[1]), needed
 
-        tiles = jax.tree.map(lambda x: x.reshape(count, -1, *x.shape[1:]), (pool, authors))
+        tiles = jax.tree.map(lambda x: x.reshape(count, -1, *x.shape[1:]), (pool, labels))
         total, needed = jax.lax.scan(one_tile, total, tiles)
         return total, jax.tree.map(jnp.max, needed)
 
@@ -237,30 +238,30 @@ class Loss:
         sets: Profiled,
         total: Accumulator,
         posts: Float[Array, "posts width"],
-        authors: Int[Array, " posts"],
+        labels: Int[Array, " posts"],
     ) -> Accumulator:
-        """All sets against some posts, but none against its own. An author of -1 is padding."""
+        """All sets against some posts, but none against its own. A label of -1 is padding."""
         scores = self.method.scores(variables, sets.profiles, posts, rng=sets.rng)
         if self.objective.logq_correction:
-            scores -= self.sampler.log_q(index, authors)
-        mask = (authors >= 0) & (authors != sets.owners[:, None])
+            scores -= self.sampler.log_q(index, labels)
+        mask = (labels >= 0) & ~index.has(sets.owners, labels)
         return self._add(total, sets.positives, scores, mask)
 
     def _empty(self, positives: Float[Array, "sets positives"]) -> Accumulator:
         totals = jnp.full(positives.shape, self.objective.init(), positives.dtype)
-        return Accumulator(totals, jnp.zeros(len(positives), positives.dtype))
+        return Accumulator(totals, jnp.zeros_like(positives))
 
     def _add(
         self,
         total: Accumulator,
         positives: Float[Array, "sets positives"],
         negatives: Float[Array, "sets *each_positive negatives"],
-        mask: Bool[Array, "sets negatives"],
+        mask: Bool[Array, "sets *each_positive negatives"],
     ) -> Accumulator:
-        axes = (0, 0, 0 if negatives.ndim == 3 else None, None)
+        axes = (0, 0, *[0 if negatives.ndim == 3 else None] * 2)
         accumulate = jax.vmap(jax.vmap(self.objective.accumulate, axes))
         totals = accumulate(total.totals, positives, negatives, mask)
-        return Accumulator(totals, total.counts + mask.sum(axis=1))
+        return Accumulator(totals, total.counts + mask.sum(axis=-1).reshape(len(mask), -1))
 
     def _merge(self, total: Accumulator) -> Accumulator:
         """From all sets against this device's negatives to this device's sets against all."""

@@ -10,7 +10,8 @@ from jaxtyping import Array, Bool, Int
 
 from fashion_its.features.arrays import PostFeatures, Ragged, Rows
 from fashion_its.runtime.shapes import ceil_div, round_up
-from fashion_its.store.sampler import BatchIndices, Index, Sampler
+from fashion_its.store.index import Index
+from fashion_its.store.sampler import BatchIndices, Sampler
 from fashion_its.store.shards import WordCapacity, select
 
 _TRIAL_STEPS, _TRIAL_DEVICES, _DEVIATIONS = 24, 4, 5
@@ -46,6 +47,7 @@ class Placement:
     rows_per_device: int
     tile: int
     capacity: Capacity
+    shards_tables: bool = False
 
     @property
     def tiles(self) -> int:
@@ -109,8 +111,8 @@ def fit_placement(
         return [rows[(rows >= 0) & (rows // size == device)] for rows in steps for device in tried]
 
     def words(batches: list[Rows]) -> tuple[WordCapacity, ...]:
-        fields = sorted(features.words)
-        return tuple(_words(features.words[f], batches, len(features.vocabulary)) for f in fields)
+        fields, table = sorted(features.words), features.word_table
+        return tuple(_words(features.words[f], batches, len(table)) for f in fields)  # type: ignore[arg-type]
 
     anchors, pools = held(all_anchors.reshape(_TRIAL_STEPS, -1)), held(trials.pool)
     capacity = Capacity(

@@ -53,7 +53,7 @@ class Recorder(contextlib.ExitStack):
             )
         if state.step:
             _log.info("Resuming from step %d.", state.step)
-        self._folder.begin(self._description, job.posts, job.fitted)
+        self._folder.begin(self._description, job.features, job.posts, job.fitted)
         if best is not None:
             self._folder.publish(best)
         if older and checkpoints.latest_step is None:
@@ -61,7 +61,7 @@ class Recorder(contextlib.ExitStack):
             checkpoints.wait()
         for path in older:
             path.rmtree() if path.is_dir() else path.unlink()
-        if state.step < job.steps:
+        if not job.is_over(int(state.step), progress):
             self.logs = self.enter_context(Logs(self._folder.path, int(state.step)))
         return state, progress
 

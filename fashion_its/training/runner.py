@@ -10,7 +10,9 @@ import numpy as np
 from jax.sharding import Mesh
 
 from fashion_its.runtime import mesh as meshes
-from fashion_its.store.sampler import Index, Sampler
+from fashion_its.runtime import tables
+from fashion_its.store.index import Index
+from fashion_its.store.sampler import Sampler
 from fashion_its.store.shards import as_stored, build_store
 from fashion_its.training import costs
 from fashion_its.training.job import Job
@@ -25,16 +27,22 @@ _STORE_SHARE = 0.6  # of a device's memory
 class Runner:
     def __init__(self, job: Job, mesh: Mesh, state: State, placement: Placement) -> None:
         self.job, self.mesh, self.placement = job, mesh, placement
-        self.step, self.state = int(state.step), meshes.replicate(mesh, state)
+        self.step, self.state = int(state.step), tables.place(mesh, state, placement.shards_tables)
+        self._shapes = jax.eval_shape(lambda same: same, state)
         self._seed = np.asarray(state.seed)
         wide = job.modalities.needs_float32
-        dense_bytes = sum((4 if wide else 2) * rows.shape[1] for rows in job.inputs.dense.values())
+        dense_bytes = sum(
+            (4 if wide else 2) * rows.shape[1] for rows in job.training_inputs.dense.values()
+        )
         fits = dense_bytes * placement.rows_per_device <= _STORE_SHARE * meshes.device_memory()
         where = job.config.train.store
         self._on_host = bool(dense_bytes) and (where == "host" or (where == "auto" and not fits))
         self.store = build_store(job.training_inputs, mesh, not self._on_host, wide)
         self.index = meshes.replicate(mesh, job.index)
         self._feeder = _Feeder(job, mesh, placement) if self._on_host else None
+
+    def state_on_host(self) -> State:
+        return tables.to_host(self.state, self._shapes)
 
     @functools.cached_property
     def traced(self) -> jax.stages.Traced:

@@ -11,8 +11,10 @@ from jax.sharding import Mesh
 from jaxtyping import Array, Float, Int, UInt32
 
 from fashion_its.models.method import Variables, with_centre
+from fashion_its.runtime import tables
 from fashion_its.runtime.mesh import AXIS, REPLICATED, SHARDED, shard_map
-from fashion_its.store.sampler import BatchIndices, Index
+from fashion_its.store.index import Index
+from fashion_its.store.sampler import BatchIndices
 from fashion_its.store.shards import STORE_SPECS, Store
 from fashion_its.training.loss import Aux, Fetched, Loss
 from fashion_its.training.placement import Capacity
@@ -93,7 +95,7 @@ def loss_and_gradient(
     batch: BatchIndices,
     fetched: Fetched,
 ) -> tuple[Float[Array, ""], Any, Aux]:
-    """Runs on each device, and gives all of them the same totals."""
+    """Runs on each device, and gives all of them the same totals, or their shard of a table's."""
 
     def of(params: Any) -> tuple[Array, Aux]:
         return loss(variables | {"params": params}, store, index, batch, fetched)
@@ -101,8 +103,15 @@ def loss_and_gradient(
     (value, aux), gradient = jax.value_and_grad(of, has_aux=True)(variables["params"])
     if loss.placement.devices == 1:
         return value, gradient, aux
-    value, gradient, negatives = jax.lax.psum((value, gradient, aux.negatives), AXIS)
+    shards, rest = tables.apart(gradient, loss.placement.shards_tables)
+    value, rest, negatives = jax.lax.psum((value, rest, aux.negatives), AXIS)
+    gradient = jax.tree.map(lambda _, x, y: y if x is None else x, gradient, shards, rest)
     return value, gradient, Aux(negatives, aux.centre, jax.lax.pmax(aux.needed, AXIS))
+
+
+def _norm(gradient: Any, sharded: bool) -> Float[Array, ""]:
+    shards, rest = (optax.tree.norm(g, squared=True) for g in tables.apart(gradient, sharded))
+    return jnp.sqrt(rest + (jax.lax.psum(shards, AXIS) if sharded else 0))
 
 
 def _step(
@@ -116,6 +125,9 @@ def _step(
 ) -> tuple[State, Metrics, Capacity]:
     batch = loss.sampler.sample(index, state.seed, state.step)
     value, gradient, aux = loss_and_gradient(loss, state.variables, store, index, batch, fetched)
+    if loss.sampler.calibration:
+        learns = {"encoder": ~batch.calibrating, "metric": batch.calibrating}
+        gradient = {part: optax.tree.scale(learns[part], gradient[part]) for part in gradient}
     params = state.variables["params"]
     updates, opt_state = optimizer.transform.update(gradient, state.opt_state, params)
     params, average = optax.apply_updates(params, updates), state.average
@@ -125,7 +137,8 @@ def _step(
     variables = with_centre(state.variables | {"params": params}, aux.centre)
     updated = State(state.seed, state.step + 1, variables, opt_state, average)
     fits = loss.placement.fits(aux.needed)
-    norm = jax.lax.cond(is_last, optax.tree.norm, lambda _: jnp.zeros_like(value), gradient)
+    sharded = loss.placement.shards_tables
+    norm = jax.lax.cond(is_last, lambda: _norm(gradient, sharded), lambda: jnp.zeros_like(value))
     metrics = Metrics(value, aux.negatives, norm)
     unchanged = (state, jax.tree.map(jnp.zeros_like, metrics))
     state, metrics = jax.tree.map(functools.partial(jnp.where, fits), (updated, metrics), unchanged)
@@ -167,5 +180,7 @@ def run_steps(
         )
         return jax.lax.while_loop(goes_on, advance, (state, log))
 
-    specs = (REPLICATED, STORE_SPECS, REPLICATED, SHARDED, REPLICATED)
-    return shard_map(on_device, mesh, specs, REPLICATED)(state, store, index, fetched, steps)
+    of_state = tables.specs(state, loss.placement.shards_tables)
+    specs = (of_state, STORE_SPECS, REPLICATED, SHARDED, REPLICATED)
+    run = shard_map(on_device, mesh, specs, (of_state, REPLICATED))
+    return run(state, store, index, fetched, steps)

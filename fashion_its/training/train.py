@@ -18,7 +18,14 @@ from fashion_its.store import splits
 from fashion_its.training import loop
 from fashion_its.training.job import Job
 from fashion_its.workdir import recipe
-from fashion_its.workdir.folder import FORMAT_VERSION, POSTS, Description, Workdir, rows_of_run
+from fashion_its.workdir.folder import (
+    FORMAT_VERSION,
+    INTERACTIONS,
+    POSTS,
+    Description,
+    Workdir,
+    rows_of_run,
+)
 from fashion_its.workdir.trained import Trained
 
 _log = logging.getLogger(__name__)
@@ -31,11 +38,13 @@ def train(
     features: PostFeatures | None = None,
     catalogue: bool = True,
     version: int = FORMAT_VERSION,
+    items: files.Location | None = None,
 ) -> Trained:
     """Trains, or resumes, the run in `workdir`. `features` spares reading `data` again.
 
     Without `catalogue`, the training posts are encoded only when they are first recommended.
     `version` is the format by whose rules a new run reads its posts.
+    `items` describes the ids in `data`.
     """
     config, folder = recipe.pinned(config), Workdir(workdir)
     begun = hosts.together(lambda: folder.describe() if folder.exists() else None)
@@ -43,14 +52,17 @@ def train(
         version = begun.begun_under
     else:
         recipe.check_names(config)
-    features = features or recipe.load_features(data, config, version)
+    features = features or recipe.load_features(data, config, version, items)
     place = os.fspath(data if synthetic.is_synthetic(data) else files.locate(data))
     split = hosts.together(lambda: _stored_split(folder, begun, config, features))
-    job = Job(config, features, split)
+    job = Job(config, features, split, begun.order if begun else None)
     description = Description(
         *(config, place, data_digest(features), job.modalities, job.width, job.steps, version),
         plug_ins=recipe.code_digests(config),
         features=features.notes.get("stamp", ""),
+        items=os.fspath(files.locate(items)) if items else "",
+        is_shared=job.is_shared,
+        order=job.order,
     )
     with locks.exclusive(folder.path):
         hosts.on_first(lambda: _require_free(folder, begun, description))
@@ -75,7 +87,7 @@ def _stored_split(
             return None  # It was killed as it began.
         posts = folder.read_posts() if (folder.path / POSTS).exists() else pl.DataFrame()
         if (rows := rows_of_run(begun, posts, features)) is not None:
-            return posts[np.argsort(rows)]
+            return folder.read_table(INTERACTIONS) if begun.is_shared else posts[np.argsort(rows)]
         differences = [f"data: the posts of {features.source} are not those it was trained on"]
     raise InputError(
         f"{folder.path} holds a different run. Use another --workdir, or undo this:\n  "

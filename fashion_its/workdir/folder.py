@@ -16,12 +16,14 @@ from fashion_its.features import identity, word_vectors
 from fashion_its.features.arrays import FeatureSettings, PostFeatures, Rows
 from fashion_its.models.base import Statistics
 from fashion_its.models.method import Variables
+from fashion_its.posts import SCHEMA
 from fashion_its.storage import files
 from fashion_its.workdir.modalities import Modalities
 
 FORMAT_VERSION = 2
 POST_COLUMNS = ("owner", "post_id", "title", "hashtags", "image", "content", "photo", "has_image")
 WEIGHTS, FITTED, POSTS = "model.safetensors", "run-inputs.safetensors", "run-posts.parquet"
+INTERACTIONS = "run-interactions.parquet"
 
 
 @dataclasses.dataclass(frozen=True)
@@ -37,6 +39,9 @@ class Description:
     begun_under: int = 1  # a format version, by whose rules the run goes on reading its posts
     plug_ins: dict[str, str] = dataclasses.field(default_factory=dict)  # digests, by config key
     features: str | None = None  # a digest of the photos and models that they were made from
+    items: str = ""  # where the table of --items was
+    is_shared: bool = False  # whether owners share items
+    order: str = ""  # see `timeline.order_of`
 
     def differences(self, other: "Description") -> list[str]:
         """Why the recipe of `other` cannot continue this run."""
@@ -61,7 +66,7 @@ class Workdir:
     def foreign_files(self, description: Description) -> list[str]:
         """Files of someone else's that have the names of a run's."""
         words = word_vectors.carried_files(description.modalities.settings.word_vectors)
-        names = (WEIGHTS, FITTED, POSTS, "metrics.jsonl", "checkpoints", *words)
+        names = (WEIGHTS, FITTED, POSTS, INTERACTIONS, "metrics.jsonl", "checkpoints", *words)
         return [str(self.path / name) for name in names if (self.path / name).exists()]
 
     def manifest(self) -> dict[str, Any]:
@@ -88,12 +93,19 @@ class Workdir:
     def damaged(self, error: Exception) -> InputError:
         return InputError(f"{self.path} is damaged ({error}); restore it.")
 
-    def read_posts(self) -> pl.DataFrame:
-        """The posts that the run was given, with their `part` and whether they are `trained` on."""
+    def read_table(self, name: str) -> pl.DataFrame:
         try:
-            posts = files.read_table(self.path / POSTS)
+            return files.read_table(self.path / name)
         except (OSError, pl.exceptions.PolarsError) as error:
             raise self.damaged(error) from error
+
+    def read_posts(self) -> pl.DataFrame:
+        """The posts that the run was given, with their `part` and whether they are `trained` on."""
+        posts = self.read_table(POSTS)
+        if "position" not in posts:
+            posts = posts.with_columns(
+                position=pl.int_range(pl.len()), time=pl.lit(None, SCHEMA["time"])
+            )
         if "photo" in posts:
             return posts
         # Format version 1 kept a photo's digest only as a part of `content`.
@@ -113,13 +125,26 @@ class Workdir:
         }
         files.write_json(self.path / "run.json", {"format_version": FORMAT_VERSION} | saved)
 
-    def begin(self, description: Description, posts: pl.DataFrame, fitted: Statistics) -> None:
-        """Records a run, with the timeline of its posts in the order of the data's rows."""
+    def begin(
+        self,
+        description: Description,
+        features: PostFeatures,
+        posts: pl.DataFrame,
+        fitted: Statistics,
+    ) -> None:
+        """Records a run, with the split of its timeline, in the order of the data's rows."""
         files.remove_partial_files(self.path)
         self.record(description)
         word_vectors.carry(description.modalities.settings.word_vectors, target=self.path)
         _write_arrays(self.path / FITTED, fitted)
-        kept = posts.sort("at").select(*POST_COLUMNS, "part", "trained")
+        if description.is_shared:
+            owned = posts.select("owner", "post_id", "time", "part", "trained")
+            files.write_table(self.path / INTERACTIONS, owned)
+            is_trained = pl.col("post_id").is_in(posts.filter("trained")["post_id"].implode())
+            posts = features.table.with_columns(part=pl.lit("train"), trained=is_trained)
+        else:
+            posts = posts.sort("at")
+        kept = posts.select(*POST_COLUMNS, "time", "position", "part", "trained")
         files.write_table(self.path / POSTS, kept)
 
     def publish(self, variables: Variables) -> None:
@@ -140,6 +165,9 @@ def rows_of_run(
     if identity.data_digest(features) != description.digest:
         return None
     key, table = ("owner", "content", "title"), features.table
+    if description.is_shared:
+        rows = table.select("post_id", at=pl.int_range(pl.len()))
+        return posts.select("post_id").join(rows, "post_id", maintain_order="left")["at"].to_numpy()
     if posts.select(key).equals(table.select(key)):
         return np.arange(len(table))
     # Among an owner's equal posts, the older ones were trained on and the newer held out.

@@ -49,7 +49,8 @@ class Modalities:
         if not (images or hashtags or titles):
             raise InputError(
                 f"The training posts of {features.source} have no photo, hashtag or title that "
-                "model.images, model.hashtags and model.titles allow."
+                "model.images, model.hashtags and model.titles allow. If they are ids alone, give "
+                "the table that describes them as --items."
             )
         settings = dataclasses.replace(settings, image=features.settings.image * images)
         if not (hashtags or titles):

@@ -82,11 +82,13 @@ def table_options(config: Config, source: sources.Source = None, version: int = 
     return TableOptions(**config.table.to_dict())
 
 
-def load_features(source: sources.Source, config: Config, version: int = 2) -> PostFeatures:
+def load_features(
+    source: sources.Source, config: Config, version: int = 2, items: sources.Source = None
+) -> PostFeatures:
     """The posts to train on, as a run that was begun under this format version reads them."""
     options = table_options(config, source, version)
     sources.require_usable_options(source, options)
-    features = sources.load_features(source, feature_settings(pinned(config)), options)
+    features = sources.load_features(source, feature_settings(pinned(config)), options, items=items)
     extract.require_photos(features)
     return identity.as_version_1(features) if version == 1 else features
 
@@ -95,9 +97,8 @@ def split_posts(features: PostFeatures, config: Config) -> pl.DataFrame:
     has_text = config.model.titles or config.model.hashtags
     reads_text = has_text and transform_of(build_encoder(config)).reads != ("photos",)
     folds = splits.Folds(config.eval.folds, config.eval.fold)
-    return splits.split_posts(
-        features, config.protocol, config.train.eval_every > 0, folds, reads_text
-    )
+    validate, hold_out = config.train.eval_every > 0, config.train.hold_out
+    return splits.split_posts(features, config.protocol, validate, folds, reads_text, hold_out)
 
 
 def modalities_of(features: PostFeatures, trained: Rows, config: Config) -> Modalities:
@@ -115,8 +116,10 @@ def code_digests(config: Config) -> dict[str, str]:
     return registry.code_digests(flatten(config))
 
 
-def build_encoder(config: Config) -> Encoder:
+def build_encoder(config: Config, fitted: Statistics | None = None) -> Encoder:
     offered = config.model.to_dict() | {"dtype": compute_dtype(config.precision)}
+    if fitted:
+        offered["tokens"] = transform_of(build_encoder(config)).tokens(fitted)
     return registry.build("model.encoder", config.model.encoder, {}, offered)
 
 
@@ -133,8 +136,8 @@ def build_method(
     config: Config, owners: int = 1, width: int = 1, fitted: Statistics | None = None
 ) -> Method:
     """`width` is that of an encoded post, and `fitted` is from the encoder's transform."""
-    encoder = build_encoder(config)
-    channels = transform_of(encoder).widths(fitted or {})
+    encoder = build_encoder(config, fitted)
+    channels = encoder.learned_channels + transform_of(encoder).widths(fitted) if fitted else ()
     offered = {"owners": owners, "width": width, "channels": channels}
     metric = registry.build(
         "model.metric", config.model.metric, config.model.options.to_dict(), offered

@@ -12,6 +12,8 @@ from fashion_its.models.base import Encoder, Metric
 from fashion_its.models.channel_mix import ChannelMix
 from fashion_its.models.frozen import FrozenChannels, FrozenPhotos, PhotoTower
 from fashion_its.models.fusion import GatedFusion
+from fashion_its.models.taste_encoder import TasteEncoder
+from fashion_its.models.taste_metric import TasteMetric
 from fashion_its.workdir import plug_ins
 
 Table = dict[str, tuple[type, dict[str, Any]]]
@@ -22,6 +24,7 @@ def _weighted(u: bool, v: bool, t: bool) -> tuple[type, dict[str, Any]]:
 
 
 ENCODERS: Table = {
+    "taste": (TasteEncoder, {}),
     "channels": (FrozenChannels, {}),
     "fusion": (GatedFusion, {}),
     "tower": (PhotoTower, {}),
@@ -29,6 +32,7 @@ ENCODERS: Table = {
     "frozen": (FrozenPhotos, {}),
 }
 METRICS: Table = {
+    "taste": (TasteMetric, {}),
     "mix": (ChannelMix, {}),
     "nearest": (set_metrics.Nearest, {}),
     "average": _weighted(u=False, v=False, t=False),

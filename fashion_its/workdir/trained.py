@@ -15,14 +15,14 @@ from fashion_its.datasets import sources
 from fashion_its.errors import InputError
 from fashion_its.features import extract, identity, word_vectors
 from fashion_its.features.arrays import PostFeatures
-from fashion_its.posts import TableOptions
+from fashion_its.posts import Needs, TableOptions
 from fashion_its.ranking.scorer import Encoded, Scorer
 from fashion_its.runtime import hosts
 from fashion_its.runtime.mesh import device_mesh
 from fashion_its.storage import files
 from fashion_its.storage.caches import cache_entry, can_write, fingerprint
 from fashion_its.workdir import recipe
-from fashion_its.workdir.folder import FITTED, WEIGHTS, Workdir, rows_of_run
+from fashion_its.workdir.folder import FITTED, INTERACTIONS, WEIGHTS, Workdir, rows_of_run
 
 _log = logging.getLogger(__name__)
 _DIGEST_LENGTH = 16
@@ -49,7 +49,10 @@ class Trained:
         self.fitted = {_VERSION_1_CHANNELS.get(name, name): fitted[name] for name in fitted}
         self._weights_digest = fingerprint([hashlib.sha256(c).hexdigest() for c in contents])
         self.variables = {"params": {}, "stats": {}} | variables
-        self.owners = self.posts.filter("trained")["owner"].unique().sort().to_list()
+        is_shared = self.description.is_shared
+        self.interactions = self.workdir.read_table(INTERACTIONS) if is_shared else None
+        owned = self.posts if self.interactions is None else self.interactions
+        self.owners = owned.filter("trained")["owner"].unique().sort().to_list()
         config = recipe.with_precision(self.config, self.modalities)
         self.method = recipe.build_method(
             config, len(self.owners), self.description.width, self.fitted
@@ -63,16 +66,20 @@ class Trained:
 
     @functools.cached_property
     def scorer(self) -> Scorer:
-        return Scorer(self.method, self.variables, device_mesh())
+        return Scorer(self.method, self.variables, device_mesh(), tables=self.config.train.tables)
 
     def features(
-        self, source: sources.Source, options: TableOptions, need_owner: bool = True
+        self,
+        source: sources.Source,
+        options: TableOptions,
+        needs: Needs = Needs.OWNER_AND_CONTENT,
+        items: sources.Source = None,
     ) -> PostFeatures:
         """Any posts, with the features that this model was trained on."""
         settings = self.modalities.settings
         word_vectors.carry(settings.word_vectors, source=self.workdir.path)
         sources.require_usable_options(source, options, strict=False)
-        features = sources.load_features(source, settings, options, need_owner)
+        features = sources.load_features(source, settings, options, needs, items)
         features = extract.from_photos_only(features, settings)
         if self.description.begun_under == 1:
             return identity.as_version_1(features)
@@ -94,7 +101,9 @@ class Trained:
         """The training data, read again, in the order of `posts`."""
         data = self.description.data
         try:
-            features = self.features(data, self.training_options)
+            features = self.features(
+                data, self.training_options, items=self.description.items or None
+            )
         except InputError as error:
             raise InputError(
                 f"Cannot read the training data again, so name the data: {error}"
@@ -116,7 +125,17 @@ class Trained:
     def readable(self, posts: pl.DataFrame) -> pl.Series:
         """Whether each post has anything that the model reads."""
         columns = self.modalities.readable(self._transform.reads)
+        if self._knows_ids:
+            columns["post_id"] = pl.col("post_id").is_in(self._trained_ids)
         return posts.select(pl.any_horizontal(columns.values())).to_series()
+
+    @property
+    def _knows_ids(self) -> bool:
+        return self.description.is_shared and "ids" in self._transform.reads
+
+    @functools.cached_property
+    def _trained_ids(self) -> pl.Series:
+        return self.posts.filter("trained")["post_id"].implode()
 
     @property
     def reads(self) -> str:
@@ -131,7 +150,10 @@ class Trained:
         """A digest of all that decides these posts' encodings."""
         model = self._weights_digest, self.config.model.to_dict(), self._encoder_code
         reading = self.config.precision, self.description.begun_under, vars(self.modalities)
-        digest = fingerprint(model, reading, identity.rows_digest(posts), features_stamp)
+        rows = identity.rows_digest(posts)
+        if self._knows_ids:
+            rows += hashlib.sha256(posts.select("post_id").write_csv().encode()).hexdigest()
+        digest = fingerprint(model, reading, rows, features_stamp)
         return digest[:_DIGEST_LENGTH]
 
     def encoded(self, location: files.Location, read: Callable[[], PostFeatures]) -> Encoded:

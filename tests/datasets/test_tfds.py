@@ -15,7 +15,7 @@ import tensorflow_datasets as tfds
 from PIL import Image
 
 from fashion_its import InputError
-from fashion_its.posts import TableOptions, read_posts, source_files
+from fashion_its.posts import Needs, TableOptions, read_posts, source_files
 from tests.program import TINY, posts_frame, run
 
 F = tfds.features
@@ -111,7 +111,7 @@ def test_a_tensor_is_image_features(tmp_path, feature):
     vectors = np.array([[0.5, 0], [1, -2]], feature.np_dtype)
     records = [{"id": n, "cnn": {"fc": vector}} for n, vector in enumerate(vectors)]
     dataset = build(tmp_path, {"id": np.int32, "cnn": {"fc": feature}}, train=records)
-    posts = read_posts(dataset, TableOptions(columns="image_features=cnn.fc"), need_owner=False)
+    posts = read_posts(dataset, TableOptions(columns="image_features=cnn.fc"), needs=Needs.CONTENT)
     rows = posts.table.sort("post_id")["feature_row"]
     assert posts.image_features[rows].tolist() == vectors.tolist()
 

@@ -1,6 +1,6 @@
 import pytest
 
-from fashion_its.posts import TableOptions, read_posts
+from fashion_its.posts import Needs, TableOptions, read_posts
 
 
 @pytest.fixture(autouse=True)
@@ -24,8 +24,8 @@ def write(tmp_path):
 def read(tmp_path, write):
     """Writes text or bytes to a file, and reads it as posts."""
 
-    def write_and_read(content, name="posts.csv", need_owner=True, **options):
+    def write_and_read(content, name="posts.csv", needs=Needs.OWNER_AND_CONTENT, **options):
         write({name: content})
-        return read_posts(tmp_path / name, TableOptions(**options), need_owner)
+        return read_posts(tmp_path / name, TableOptions(**options), needs)
 
     return write_and_read

@@ -16,7 +16,7 @@ import pyarrow as pa
 import pytest
 
 from fashion_its.errors import InputError
-from fashion_its.posts import TableOptions, checks, read_posts, source_files
+from fashion_its.posts import Needs, TableOptions, checks, read_posts, source_files
 from fashion_its.posts.formats import json_records, streams
 from fashion_its.storage.caches import cache_dir
 
@@ -113,8 +113,8 @@ def test_a_doubt_is_refused_with_a_fix_that_works(read, header, cells, message, 
 
 def test_a_doubt_that_changes_no_post_is_a_warning(read):
     for cells in ("2020-01-01,2020-01-02", "//a.test/1.jpg,//a.test/2.jpg"):
-        assert "'p', 'q'" in warnings(read(f"sku,title,p,q\n1,hat,{cells}", need_owner=False))
-    assert "1/2/2020" in warnings(read("sku,title,launch\n1,hat,1/2/2020", need_owner=False))
+        assert "'p', 'q'" in warnings(read(f"sku,title,p,q\n1,hat,{cells}", needs=Needs.CONTENT))
+    assert "1/2/2020" in warnings(read("sku,title,launch\n1,hat,1/2/2020", needs=Needs.CONTENT))
     edited = read("owner,title,edited\na,x,2020-01-01\na,y,\na,z,\n")
     assert titles(edited) == ["x", "y", "z"]
     assert "'edited'" in warnings(edited)
@@ -212,7 +212,7 @@ def test_a_posts_parts_are_not_posts(read, tmp_path):
     outfit = {"name": "Walk", "set_id": 5, "desc": "#sea", "image": "5.jpg"}
     outfit["items"] = [{"name": "coat", "image": "1.jpg"}, {"name": "hat", "image": "2.jpg"}]
     for document in (outfit, [outfit]):
-        posts = read(json.dumps(document), "a.json", need_owner=False)
+        posts = read(json.dumps(document), "a.json", needs=Needs.CONTENT)
         assert rows(posts, "post_id", "title", "hashtags") == [("5", "Walk", ["sea"])]
         assert photos(posts, tmp_path) == ["5.jpg"]
 
@@ -241,7 +241,10 @@ def test_instagrams_download(tmp_path, write, place):
         ]
         assert photos(posts, tmp_path) == [None, "media/posts/3.jpg", "media/posts/1.jpg"]
         assert source_files(source) == [tmp_path / name for name in files]
-    assert titles(read_posts(tmp_path / place / "posts_2.json", need_owner=False)) == ["a", "café"]
+    assert titles(read_posts(tmp_path / place / "posts_2.json", needs=Needs.CONTENT)) == [
+        "a",
+        "café",
+    ]
 
 
 def test_other_downloads_of_ones_own_posts(read):
@@ -306,7 +309,7 @@ SHOPS = {
 
 @pytest.mark.parametrize("name", SHOPS)
 def test_a_shops_export_gives_a_post_for_each_product(read, tmp_path, name):
-    posts = read(SHOPS[name], name, need_owner=False, photos=str(tmp_path))
+    posts = read(SHOPS[name], name, needs=Needs.CONTENT, photos=str(tmp_path))
     assert rows(posts, "owner", "post_id", "title") == [
         ("Fern", "p", "Parka Waxed"),
         ("Fern", "s", "Shirt Loose"),
@@ -317,12 +320,12 @@ def test_a_shops_export_gives_a_post_for_each_product(read, tmp_path, name):
 
 def test_rows_that_say_something_new_are_not_folded(read):
     with pytest.raises(InputError, match="duplicate of row 2"):
-        read("sku,title\n1,hat\n1,cap\n", need_owner=False)
-    assert titles(read("post_id,title,image\n1,hat,1.jpg\n,,2.jpg", need_owner=False)) == [
+        read("sku,title\n1,hat\n1,cap\n", needs=Needs.CONTENT)
+    assert titles(read("post_id,title,image\n1,hat,1.jpg\n,,2.jpg", needs=Needs.CONTENT)) == [
         "hat",
         "",
     ]
-    assert titles(read("asin,name\n1,hat\n1,cap\n", need_owner=False)) == ["hat", "cap"]
+    assert titles(read("asin,name\n1,hat\n1,cap\n", needs=Needs.CONTENT)) == ["hat", "cap"]
 
 
 def test_a_list_of_photos_gives_its_first(tmp_path):
@@ -356,37 +359,37 @@ def test_two_addresses_never_share_a_file(read, write, tmp_path):
 def test_photos_named_without_a_suffix(read, write, tmp_path):
     write(dict.fromkeys(["p/01.png", "p/0/02.jpg", "p/0/03.jpg", "p/1/03.jpg"], ""))
     text, options = "article,title\n01,a\n02,b\n03,c\n", {"photos": str(tmp_path / "p")}
-    posts = read(text, need_owner=False, columns="post_id=article,image=article", **options)
+    posts = read(text, needs=Needs.CONTENT, columns="post_id=article,image=article", **options)
     assert posts.table["post_id"].to_list() == ["01", "02", "03"]
     assert photos(posts, tmp_path) == ["p/01.png", "p/0/02.jpg", "p/03"]
-    assert "image=NAME" in warnings(read(text, need_owner=False, **options))
+    assert "image=NAME" in warnings(read(text, needs=Needs.CONTENT, **options))
 
 
 @pytest.mark.parametrize("name", ["image", "pixels"])
 def test_embedded_photos_are_stored_by_their_content(read, name, tmp_path, monkeypatch):
     contents = [JPEG, PNG, JPEG]
     for cells in (contents, [{"bytes": data, "path": "0.jpg"} for data in contents]):
-        posts = read(parquet(**{name: cells}, text=list("abc")), "a.parquet", need_owner=False)
+        posts = read(parquet(**{name: cells}, text=list("abc")), "a.parquet", needs=Needs.CONTENT)
         paths = list(map(Path, posts.table["image"]))
         assert [path.read_bytes() for path in paths] == contents
         assert paths[0] == paths[2]
         assert paths[0].parent == cache_dir("embedded")
     monkeypatch.setenv("FASHION_ITS_CACHE", str(tmp_path / "another cache"))
-    again = read_posts(tmp_path / "a.parquet", need_owner=False)
+    again = read_posts(tmp_path / "a.parquet", needs=Needs.CONTENT)
     assert rows(again, "post_id") == rows(posts, "post_id")
 
 
 def test_a_hugging_face_image_folder(tmp_path, write):
     write({"train/metadata.jsonl": '{"file_name": "a.jpg", "text": "coat"}', "train/a.jpg": ""})
     write({"test/metadata.csv": "file_name,text\na.jpg,hat\n", "test/a.jpg": ""})
-    posts = read_posts(tmp_path, need_owner=False)
+    posts = read_posts(tmp_path, needs=Needs.CONTENT)
     assert rows(posts, "owner", "title") == [(None, "hat"), (None, "coat")]
     assert photos(posts, tmp_path) == ["test/a.jpg", "train/a.jpg"]
     assert [file.name for file in source_files(tmp_path)] == ["metadata.csv", "metadata.jsonl"]
     with pytest.raises(InputError, match="no owner column"):
         read_posts(tmp_path)
     (tmp_path / "test").rename(tmp_path / "ann")
-    assert rows(read_posts(tmp_path, need_owner=False), "owner")[0] == ("ann",)
+    assert rows(read_posts(tmp_path, needs=Needs.CONTENT), "owner")[0] == ("ann",)
 
 
 def test_a_folder_of_parquet_parts(tmp_path, write):

@@ -13,7 +13,7 @@ import pytest
 import xlsxwriter
 
 from fashion_its.errors import InputError
-from fashion_its.posts import SCHEMA, TableOptions, read_posts
+from fashion_its.posts import SCHEMA, Needs, TableOptions, read_posts
 
 HEADER = ["owner", "post_id", "time", "title", "hashtags"]
 ROWS = [
@@ -139,13 +139,13 @@ def test_options_settle_what_a_file_cannot(read):
 
 
 def test_one_mapping_serves_a_catalogue_with_the_usual_names(read):
-    posts = read("post_id,title\n1,hat\n", need_owner=False, columns="owner=who,title=body")
+    posts = read("post_id,title\n1,hat\n", needs=Needs.CONTENT, columns="owner=who,title=body")
     assert posts.table.select("owner", "post_id", "title").rows() == [(None, "1", "hat")]
 
 
 @pytest.mark.parametrize("header", ["tags,likes", "tags,id"])
 def test_a_post_is_not_taken_for_the_header(read, header):
-    posts = read(f'{header}\nhat,1\n"photo,brand,date",2\ntext,3\n', need_owner=False)
+    posts = read(f'{header}\nhat,1\n"photo,brand,date",2\ntext,3\n', needs=Needs.CONTENT)
     assert posts.table["hashtags"].to_list() == [["hat"], ["photo", "brand", "date"], ["text"]]
 
 

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 from fashion_its.errors import InputError
-from fashion_its.posts import TableOptions, read_posts, source_files
+from fashion_its.posts import Needs, TableOptions, read_posts, source_files
 from fashion_its.posts.formats.row_map import read_row_map
 
 
@@ -81,7 +81,7 @@ def test_a_folder_of_photos(tmp_path):
         ("b", f"{tmp_path}/b/2020/1.webp"),
     ]
     assert posts.left_out == {"file is not a photo": 1, "photo is not in an owner's folder": 1}
-    assert read_posts(tmp_path, need_owner=False).table["owner"].to_list()[-1] is None
+    assert read_posts(tmp_path, needs=Needs.CONTENT).table["owner"].to_list()[-1] is None
     assert set(map(Path, posts.table["image"])) <= set(source_files(tmp_path))
 
 

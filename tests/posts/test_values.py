@@ -9,7 +9,7 @@ import polars as pl
 import pytest
 
 from fashion_its.errors import InputError
-from fashion_its.posts import TableOptions, read_posts, vectors
+from fashion_its.posts import Needs, TableOptions, read_posts, vectors
 
 
 def posts_of(options=None, **columns):
@@ -101,7 +101,7 @@ def test_owners_come_as_they_appear_and_their_posts_oldest_first(owners, times, 
 
 
 def test_a_catalogue_keeps_its_order(read):
-    posts = read("post_id,time,title\nb,2020-01-02,x\na,2020-01-01,y\n", need_owner=False)
+    posts = read("post_id,time,title\nb,2020-01-02,x\na,2020-01-01,y\n", needs=Needs.CONTENT)
     assert posts.table.select("owner", "post_id").rows() == [(None, "b"), (None, "a")]
 
 

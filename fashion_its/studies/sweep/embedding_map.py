@@ -14,7 +14,12 @@ _PERPLEXITY = 15
 
 def embedding_map(model: Trained, features: PostFeatures) -> dict[str, list]:
     """The test posts of the owners who have most, which are the same for all variants."""
-    posts = model.posts.with_row_index("at").filter(part="test")
+    posts = model.posts.with_row_index("at")
+    if model.interactions is None:
+        posts = posts.filter(part="test")
+    else:
+        tested = model.interactions.filter((pl.col("part") == "test").any().over("owner"))
+        posts = tested.join(posts.select("post_id", "at"), "post_id", maintain_order="left")
     owners = posts.group_by("owner").len().sort(-pl.col("len").cast(int), "owner")["owner"]
     posts = posts.filter(pl.col("owner").is_in(owners[:_OWNERS].implode()))
     posts = posts.group_by("owner", maintain_order=True).head(_POSTS_AN_OWNER)

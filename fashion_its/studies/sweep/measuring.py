@@ -5,14 +5,13 @@ from collections.abc import Iterator
 
 import jax
 import numpy as np
-import polars as pl
 
 from fashion_its.configs import override
 from fashion_its.errors import DivergedError
 from fashion_its.features.arrays import PostFeatures
-from fashion_its.ranking import measures, protocols
+from fashion_its.ranking import protocols
 from fashion_its.runtime.mesh import device_mesh
-from fashion_its.serving import evaluation
+from fashion_its.serving import evaluation, target_evaluation
 from fashion_its.storage import files
 from fashion_its.studies.sweep.embedding_map import embedding_map
 from fashion_its.studies.sweep.plan import Run
@@ -46,13 +45,18 @@ def measure(
 
 def _test(run: Run, model: Trained, features: PostFeatures) -> Result:
     config = override(run.variant.config, {"eval.folds": run.folds, "eval.fold": run.fold})
-    found = evaluation.evaluate(model, features, config, run.baselines)
-    tables = dict(found.by_owner)
+    cutoffs = tuple(sorted({*protocols.BRAND_CUTOFFS, *run.cutoffs})) if run.cutoffs else ()
+    if model.interactions is None:
+        found = evaluation.evaluate(model, features, config, run.baselines, cutoffs)
+    else:
+        items = (model.posts, model.encoded_posts(model.inputs(features)))
+        history, targets = target_evaluation.own_test(model)
+        latest = config.eval.set_size * run.variant.sets_size
+        found = target_evaluation.evaluate_targets(
+            model, history, targets, items, cutoffs, run.baselines, latest
+        )
+    tables = {name: t.drop("coverage", strict=False) for name, t in found.by_owner.items()}
     own = tables.pop(evaluation.MODEL)
-    if run.cutoffs:
-        trials, _ = evaluation.unseen_trials(model, features, config)
-        further = _ndcg(trials, model, features, run.cutoffs)
-        own = own.select("owner", "auc", "cauc", "medr").join(further, on="owner")
     if run.baselines and (guess := found.as_dict()["baselines"].get("random guess")):
         tables = {"random guess": own.select("owner", **guess)} | tables
     return Result(
@@ -60,22 +64,6 @@ def _test(run: Run, model: Trained, features: PostFeatures) -> Result:
         baselines={name: table.to_dict(as_series=False) for name, table in tables.items()},
         map=embedding_map(model, features) if run.mapped else {},
     )
-
-
-def _ndcg(
-    trials: protocols.Trials, model: Trained, features: PostFeatures, cutoffs: tuple[int, ...]
-) -> pl.DataFrame:
-    authors, posted_by = trials.facts["conventions"] == "authors", trials.pool["owner"].to_numpy()
-    rows = [
-        {"owner": owner}
-        | {
-            f"ndcg@{k}": measures.ndcg(scores, posted_by == owner, k, authors)
-            for k in sorted({10, 50, *cutoffs})
-        }
-        for which, block in evaluation.model_scores(model, features, trials)
-        for owner, scores in zip(trials.owners.gather(which), block, strict=True)
-    ]
-    return pl.DataFrame(rows)
 
 
 def _warm_up(job: Job) -> dict[str, float]:

@@ -85,6 +85,7 @@ def make_plan(
     seeds: int,
     folds: int,
     manifest: Mapping[str, Any],
+    items: str = "",
 ) -> Plan:
     """`manifest` is that of the study's folder."""
     if seeds < 1:
@@ -93,11 +94,13 @@ def make_plan(
         raise InputError(f"--folds is {folds}; give 2 or more, 0 for none, or -1 for small sets.")
     data = study.synthetic if data == "synthetic" else data
     configs = {
-        name: variant_configs(name, changes, data, config or study.config, study.shared, overrides)
+        name: variant_configs(
+            name, changes, items or data, config or study.config, study.shared, overrides
+        )
         for name, changes in study.variants.items()
     }
     _require_comparable(study, [each.final for each in configs.values()], folds)
-    variants = with_features(data, configs, manifest)
+    variants = with_features(data, configs, manifest, items)
     folds = _fold_count(variants[0], folds)
     variants, stand_ins, notes = distinct(variants, folds)
     varied = {key for changes in study.variants.values() for key in changes}
@@ -126,7 +129,7 @@ def _require_comparable(study: Study, configs: list[Config], folds: int) -> None
 
 
 def _fold_count(variant: Variant, asked: int) -> int:
-    owners = variant.features.table["owner"].n_unique()
+    owners = variant.features.owners.n_unique()
     if asked > owners:
         raise InputError(f"--folds is {asked}, but the data has only {owners} owners.")
     if asked >= 0:

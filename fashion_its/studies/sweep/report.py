@@ -5,7 +5,6 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fashion_its.configs.loading import flatten
-from fashion_its.ranking.protocols import RECALLS
 from fashion_its.reports import plots
 from fashion_its.reports.plots import Line, Panel
 from fashion_its.reports.rendering import measure_label, render
@@ -66,7 +65,7 @@ def _best(rows: list[Row], name: str) -> float:
 
 def _main(names: list[str]) -> list[str]:
     """The three measures that figures have room for."""
-    return [name for name in names if name in (*RECALLS, "auc", "cauc", "ndcg@10")]
+    return [name for name in names if "recall" in name or name in ("auc", "cauc", "ndcg@10")][:3]
 
 
 def _line(name: str, x: list[Any], estimates: list[Estimate]) -> Line:

@@ -34,13 +34,14 @@ def run_study(
     seeds: int = 3,
     folds: int = -1,
     job: str = "1/1",
+    items: files.Location = "",
 ) -> pl.DataFrame:
     """Runs what `workdir` lacks, and gives a row for each variant (docs/studies.md)."""
     share = _share(job)
     definition, folder = load_study(str(study)), StudyFolder(workdir)
     with presets_of(folder.manifest):
         choices = (str(data), config, overrides or {}, seeds, folds)
-        plan = make_plan(definition, *choices, folder.manifest)
+        plan = make_plan(definition, *choices, folder.manifest, str(items))
     hosts.on_first(lambda: folder.begin(plan))
     for note in plan.notes:
         _log.warning(note)

@@ -29,7 +29,7 @@ def brief_table(rows: list[Row], reference: str) -> pl.DataFrame:
 
 def lead_measure(names: list[str]) -> str:
     """What the papers' own curves show."""
-    return "ndcg@10" if "ndcg@10" in names else "recall@25"
+    return next(name for name in ("recall@25", "recall@20", "ndcg@10") if name in names)
 
 
 def full_table(rows: list[Row]) -> pl.DataFrame:

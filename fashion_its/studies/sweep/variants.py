@@ -28,6 +28,7 @@ class Variant:
     features: PostFeatures
     digest: str  # of the posts
     settings: dict[str, Any]  # that decide its results
+    sets_size: bool  # whether eval.set_size was given; if not, shared items count in full
 
     @property
     def code(self) -> list[object]:
@@ -41,6 +42,7 @@ class Configs(NamedTuple):
     final: Config
     training: Config
     features: Config
+    sets_size: bool
 
 
 def variant_configs(
@@ -60,19 +62,19 @@ def variant_configs(
     )
     # Variants that leave a modality out share the features, and so the split, of the others.
     features = override(final, {key: before[key] or after[key] for key in _MODALITY_KEYS})
-    return Configs(final, training, features)
+    return Configs(final, training, features, "eval.set_size" in {*own, *shared, *overrides})
 
 
 def with_features(
-    data: str, configs: Mapping[str, Configs], manifest: Mapping[str, Any]
+    data: str, configs: Mapping[str, Configs], manifest: Mapping[str, Any], items: str
 ) -> list[Variant]:
     """Each distinct kind of features is loaded once."""
     loaded: dict[str, tuple[PostFeatures, str]] = {}
     variants, stored = [], manifest["variants"]
-    for name, (final, training, source) in configs.items():
+    for name, (final, training, source, sets_size) in configs.items():
         wanted = recipe.feature_settings(source), recipe.table_options(source)
         if (key := fingerprint(wanted)) not in loaded:
-            features = recipe.load_features(data, source, manifest["begun_under"])
+            features = recipe.load_features(data, source, manifest["begun_under"], items or None)
             loaded[key] = features, data_digest(features)
         settings = flatten(final) | {"data": loaded[key][1]}
         for inert in keys_that_affect(Affects.NOTHING):
@@ -80,7 +82,7 @@ def with_features(
         # A setting that is newer than the study must not rename its results.
         before = stored.get(name, settings)
         settings = {k: v for k, v in settings.items() if k in before or k in changed({k: v})}
-        variants.append(Variant(name, final, training, *loaded[key], settings))
+        variants.append(Variant(name, final, training, *loaded[key], settings, sets_size))
     return variants
 
 
@@ -113,6 +115,7 @@ def _effective(variant: Variant, folds: int) -> dict[str, Any]:
     trained = [
         recipe.split_posts(features, override(config, {"eval.folds": folds, "eval.fold": fold}))
         .filter("trained")["at"]
+        .unique(maintain_order=True)
         .to_numpy()
         for fold in range(folds or 1)
     ]

@@ -1,0 +1,125 @@
+"""The default metric: how near a query is to a set, in taste and in each frozen channel."""
+
+from typing import ClassVar, NamedTuple
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float
+
+from fashion_its.models.base import History, Metric
+from fashion_its.models.layers import EXCLUDED, MLP, l2_normalize, masked_mean
+from fashion_its.models.ridge import ridge_weights
+from fashion_its.models.set_metrics import Queries, Scores, Weights
+from fashion_its.runtime.precision import dot
+
+Part = Float[Array, "posts _width"]
+_RIDGE = 0.6
+_SHARPEST = 30.0  # exp(-2 x this) is still a float32
+_PRIORS = 4  # the rank of the term that matches a query's traits to a set's
+_FIRST_WEIGHTS = {"mean": 2.0, "channels": 6.0}  # the latter for all of them together
+
+
+class TasteSet(NamedTuple):
+    leads: Float[Array, "posts taste_and_one"]  # γ leadᵢ, and then log αᵢ
+    nearness: Float[Array, ""]  # the soft maximum's weight
+    directions: list[Float[Array, " _width"]]  # of taste, and of each frozen channel
+    weights: Float[Array, "2 channels"]  # of the cosines to those, and of their squares
+    priors: Float[Array, " priors"]  # weights of what the query's traits say, and of popularity
+
+
+class TasteMetric(Metric):
+    """a·log Σᵢ αᵢ exp(γ leadᵢ·q) + Σₖ gₖ(q) (wₖ cₖ + w′ₖ cₖ²) + b·h(q).
+
+    cₖ is the query's cosine to the set's direction in channel k. As in the paper, α weights a
+    post within its set, here by its age and traits, and a, γ, w and b depend on the set, as t(S)
+    does. g and h come from the query's traits: a short caption proves little.
+    """
+
+    calibrated: ClassVar[bool] = True
+
+    channels: tuple[int, ...] = ()  # widths: taste, leads, and the frozen ones; then come traits
+    hidden: int = 16
+
+    def setup(self) -> None:
+        count = len(self.channels) - 1 if self._has_taste else 1
+        sizes = {
+            "of_post": count + 1,
+            "of_set": 2 * count + _PRIORS + 3,
+            "of_query": count + _PRIORS,
+        }
+        self.of_post, self.of_set, self.of_query = (
+            MLP((self.hidden, size), gain=0.0, mapped=True, activation=nn.silu)
+            for size in sizes.values()
+        )
+
+    def profile(self, history: History) -> TasteSet:
+        mask = history.mask
+        _, leads, frozen, traits = self._split(jnp.where(mask[:, None], history.posts, 0))
+        frozen = jax.lax.stop_gradient(frozen)
+        logits = self.of_post(traits, _recency(history))
+        log_shares = nn.log_softmax(jnp.where(mask[:, None], logits, EXCLUDED), axis=0)
+        _, mean, *votes = jnp.exp(log_shares).T
+        blends = [mean, *(ridge_weights(*pair, _RIDGE) for pair in zip(frozen, votes, strict=True))]
+        directions = [
+            (w[:, None] * x).sum(0) for w, x in zip(blends, (leads, *frozen), strict=True)
+        ]
+
+        coherence = jnp.stack([(masked_mean(part, mask) ** 2).sum() for part in (leads, *frozen)])
+        coherence = 3 * jnp.sqrt(jax.lax.stop_gradient(coherence) + 1e-3)
+        chosen = self.of_set(coherence, mask.sum(keepdims=True) ** -0.5, masked_mean(traits, mask))
+        count = len(directions)
+        linear, square, priors, (sharpness, nearness) = jnp.split(
+            chosen, [count, 2 * count, len(chosen) - 2]
+        )
+        first = [_FIRST_WEIGHTS["mean"], *[_FIRST_WEIGHTS["channels"] / count] * len(frozen)]
+        return TasteSet(
+            jnp.hstack([_SHARPEST * nn.sigmoid(sharpness - 1.4) * leads, log_shares[:, :1]]),
+            jnp.exp(nearness),
+            [l2_normalize(direction) for direction in directions],
+            jnp.array(first) * jnp.stack([jnp.exp(linear), 0.3 * jnp.exp(square)]),
+            1 + priors,
+        )
+
+    def score(self, profile: TasteSet, queries: Queries) -> Scores:
+        taste, _, frozen, traits = self._split(queries)
+        count = len(profile.directions)
+        gates, priors = jnp.split(self.of_query(traits).T, [count])
+        priors = jnp.vstack([priors, traits[:, -1]])
+        score = dot("p,pq->q", profile.priors, priors, taste.dtype)
+        score += profile.nearness * jnp.log(self._support(profile, taste).sum(axis=0))
+        for number, part in enumerate([taste, *jax.lax.stop_gradient(frozen)]):
+            cosine = dot("d,qd->q", profile.directions[number], part, self.dtype)
+            linear, square = profile.weights[:, number]
+            score += jnp.exp(gates[number]) * cosine * (linear + square * nn.relu(cosine))
+        return score
+
+    def explain(self, profile: TasteSet, queries: Queries) -> Weights:
+        """Each post's share in the soft maximum."""
+        support = self._support(profile, self._split(queries)[0])
+        return support / support.sum(axis=0)
+
+    def _support(self, profile: TasteSet, taste: Part) -> Weights:
+        """αᵢ exp(γ leadᵢ·q). With log αᵢ as one more column, one product gives the exponent."""
+        queries = jnp.hstack([taste, jnp.ones((len(taste), 1))])
+        return jnp.exp(dot("kd,qd->kq", profile.leads, queries, self.dtype))
+
+    @property
+    def _has_taste(self) -> bool:
+        return len(self.channels) > 1 and self.channels[0] == self.channels[1]
+
+    def _split(self, posts: Float[Array, "posts width"]) -> tuple[Part, Part, list[Part], Part]:
+        """Taste, leads, frozen channels and traits. With another encoder, a post is its taste."""
+        posts = posts.astype(jnp.promote_types(posts.dtype, jnp.float32))
+        if not self._has_taste:
+            return l2_normalize(posts), l2_normalize(posts), [], jnp.zeros((len(posts), 1))
+        taste, leads, *frozen, traits = jnp.split(posts, np.cumsum(self.channels), axis=1)
+        return taste, leads, frozen, jax.lax.stop_gradient(traits)
+
+
+def _recency(history: History) -> Float[Array, "posts 4"]:
+    if history.age is None or history.days is None:
+        return jnp.zeros((len(history.mask), 4))
+    ages = jnp.where(history.mask[:, None], jnp.stack([history.age, history.days], axis=1), 0)
+    return jnp.hstack([jnp.log1p(ages), 2 * jnp.minimum(ages, 1)])

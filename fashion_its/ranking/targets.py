@@ -1,0 +1,84 @@
+"""The protocol for shared items: each owner's history ranks every item that it lacks."""
+
+import functools
+
+import numpy as np
+import polars as pl
+
+from fashion_its.features.arrays import Ragged
+from fashion_its.ranking import measures
+from fashion_its.ranking.protocols import Cutoffs, ScoreBlocks, Trials, rows_by_owner
+from fashion_its.ranking.scorer import require_finite
+from fashion_its.store.timeline import ages
+
+TARGET_CUTOFFS, VALIDATION_CUTOFFS = (10, 20), (10, 20, 100)
+
+
+def target_trials(
+    history: pl.DataFrame,
+    targets: pl.DataFrame,
+    pool: pl.DataFrame,
+    cutoffs: Cutoffs,
+    owned: pl.DataFrame | None = None,
+) -> Trials:
+    """Each frame names rows of the features as `at`, and the `pool` is the first of those rows.
+
+    `history` is part of a timeline. What is `owned` is not ranked, and by default that is it.
+    """
+    owned = (history if owned is None else owned).select("owner", "at")
+    fresh = targets.select("owner", "at").join(owned, ("owner", "at"), "anti")
+    history = history.join(fresh, "owner", "semi", maintain_order="left")
+    groups = history["owner"].rle().struct.unnest()
+    owners, sets = (
+        groups["value"],
+        Ragged.from_lengths(groups["len"].to_numpy(), history["at"].to_numpy()),
+    )
+    sought = rows_by_owner(owners, fresh)
+    facts = {
+        "owners": len(owners),
+        "targets": len(sought.ids),
+        "pool": len(pool),
+        "targets_in_history": len(targets) - len(fresh),
+        "owners_without_history": fresh["owner"].n_unique() - len(owners),
+    }
+    measure = functools.partial(_measures, sought, rows_by_owner(owners, owned), cutoffs)
+    return Trials(sets, owners, pool, measure, facts, ages(history))
+
+
+def _measures(
+    targets: Ragged, owned: Ragged, cutoffs: Cutoffs, trials: Trials, blocks: ScoreBlocks
+) -> pl.DataFrame:
+    """A row for each owner. `coverage`, which is of all their lists together, is in every row."""
+    size, found = len(trials.pool), []
+    listed, top = np.zeros(size, bool), min(max(cutoffs), size)
+    for which, scores in blocks:
+        require_finite(scores)
+        scores = scores.copy()
+        scores[owned.take(which).pairs()] = -np.inf
+        rows, columns = targets.take(which).pairs()
+        found.append((which[rows], *measures.standing(scores, rows, scores[rows, columns])))
+        listed[_best(scores, top)] = True
+    sets, above, tied = map(np.concatenate, zip(*found, strict=True))
+
+    counts = np.bincount(sets)
+    table = {
+        f"recall@{k}": np.bincount(sets, measures.recall(above, tied, k)) / counts for k in cutoffs
+    }
+    for k in cutoffs:
+        ideal = measures.discount(np.zeros_like(counts), counts, k) * counts
+        table[f"ndcg@{k}"] = np.bincount(sets, measures.discount(above, tied, k)) / ideal
+    first = pl.DataFrame({"set": sets, "above": above, "tied": tied})
+    first = first.filter(pl.col("above") == pl.col("above").min().over("set"))
+    first = first.group_by("set", "above", "tied").len().sort("set").drop("set")
+    table["mrr"] = np.array([measures.reciprocal_rank(*row) for row in first.iter_rows()])
+    return pl.DataFrame({"owner": trials.owners} | table).with_columns(coverage=listed.mean())
+
+
+def _best(scores: np.ndarray, top: int) -> np.ndarray:
+    """The columns in some row's `top`. Ties go to the first column, as they do in `recommend`."""
+    least = np.partition(scores, -top, axis=1)[:, -top]
+    best = []
+    for row, bar in zip(scores, np.maximum(least, np.finfo(scores.dtype).min), strict=True):
+        reaching = np.flatnonzero(row >= bar)
+        best.append(reaching[np.argsort(-row[reaching], kind="stable")[:top]])
+    return np.concatenate(best)
