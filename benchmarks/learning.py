@@ -37,11 +37,11 @@ def time_to_quality(data: str, workdir: Path) -> Iterator[Row]:
     long = features.table.select(pl.len().over("owner") > 2 * config.train.set_size).to_series()
     own = Job(config, features.take(long.arg_true().to_numpy()))
     literal = peer_seconds(own, functools.partial(item_to_set.Trainer, tuned=False), 1)
-    check = make_job(data, "pcd", {"model.options.dropout": 0})
+    check = make_job(data, "pcd_released", {"model.options.dropout": 0})
     tuned = peer_seconds(check, functools.partial(pcd.Trainer, tuned=True), 3)
     for published, best, peer, step_seconds in [
         ("paper", "default", "literal", literal),
-        ("pcd", "brands", "tuned", tuned),
+        ("pcd_released", "brands", "tuned", tuned),
     ]:
         goal, steps, _ = max(curve(data, published, workdir), key=lambda point: point[0])
         for preset in (published, best):

@@ -86,7 +86,7 @@ def brands(folder: Path) -> None:
         "train",
         f"--data={folder}/data",
         run,
-        "--config=pcd",
+        "--config=pcd_released",
         "--config.train.steps=200",
         "--noencode",
     )

@@ -93,8 +93,8 @@ def item_to_set_step(
 
 
 def pcd_step() -> Iterator[Row]:
-    job, steps = make_job(BRAND_SHAPE, "pcd", {}), 3 if ON_CPU else 50
-    without_dropout = make_job(BRAND_SHAPE, "pcd", {"model.options.dropout": 0})
+    job, steps = make_job(BRAND_SHAPE, "pcd_released", {}), 3 if ON_CPU else 50
+    without_dropout = make_job(BRAND_SHAPE, "pcd_released", {"model.options.dropout": 0})
     seconds = {"ours": seconds_in_train(job, BRAND_SHAPE, steps)}
     for name, tuned in {"tuned": True, "literal": False}.items():
         make = functools.partial(pcd.Trainer, tuned=tuned)

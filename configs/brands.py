@@ -7,7 +7,7 @@ from fashion_its.configs import load_config
 
 def get_config() -> ConfigDict:
     return load_config(
-        "pcd",
+        "pcd_released",
         {
             "model.metric": "posterior",
             "model.hidden": 1024,

@@ -1,4 +1,4 @@
-"""`default` with 32 times the batch, a scaled learning rate and fewer steps (docs/pods.md)."""
+"""`default` with 16 times the batch, 32 times the negatives and a wider taste (docs/pods.md)."""
 
 from ml_collections import ConfigDict
 
@@ -9,14 +9,16 @@ def get_config() -> ConfigDict:
     return load_config(
         "default",
         {
-            "train.batch_size": 1024,
-            "train.negatives": 2048,
-            "train.negative_source": "shared",
-            "train.learning_rate": 0.11,  # 0.02 x √32, as Adam scales
-            "train.warmup_steps": 5,
-            "train.steps": 50,
+            "model.width": 256,
+            "train.batch_size": 8192,
+            "train.negatives": 65_536,
+            "train.learning_rate": 0.03,
+            "train.warmup_steps": 8,
+            "train.steps": 100_000,
+            "train.patience": 60,
             "train.average": 0.9,
-            "train.eval_every": 25,
-            "train.log_every": 5,
+            "train.eval_every": 20,
+            "train.log_every": 10,
+            "train.tile": 1024,
         },
     )

@@ -100,6 +100,7 @@ STUDIES = {
             "Random": {"config": "random", "train.steps": 0},
             "BrandAVG": {"config": "brandavg", "train.steps": 0},
             **{name: {"config": name.lower()} for name in ("DVBPR", "CDL", "NPR", "PCD1H", "PCD")},
+            "PCD, as released": {"config": "pcd_released"},
             "brands": {"config": "brands"},
             "set model, photos": {"model.titles": False, "model.hashtags": False},
             "set model, photos and text": {},

@@ -132,7 +132,7 @@ class Trainer:
         anchors = np.hstack([draw.history, draw.positives, draw.own_negatives])
         rivals = tensor(draw.own_negatives)
         if len(draw.pool):
-            rivals = tensor(draw.pool_owners != draw.owners[:, None]).bool()
+            rivals = tensor(draw.pool_labels != draw.owners[:, None]).bool()
         return tensor(np.append(anchors, draw.pool)), draw.history.shape, rivals
 
     def loss(self, rows: Tensor, shape: tuple[int, int], rivals: Tensor) -> Tensor:

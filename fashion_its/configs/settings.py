@@ -111,7 +111,6 @@ SETTINGS = {
     "train.positives": Setting(1, low=1),
     "train.negatives": Setting(50, low=1),
     "train.negative_source": _choice("shared", "per_owner", "in_batch", "mixed"),
-    "train.fixed_triples": Setting(True),
     "train.objective": Setting("classification"),
     "train.options": Setting({}),
     "train.optimizer": _choice("sgd", "adamw", "adadelta"),

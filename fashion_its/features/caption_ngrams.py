@@ -39,6 +39,10 @@ def _marks(table: pl.DataFrame) -> list[Keys]:
 
 
 def _words(table: pl.DataFrame) -> list[Keys]:
+    return [ngrams.word_keys(split_words(table.select(caption()).to_series()), salt=8)]
+
+
+def _phrases(table: pl.DataFrame) -> list[Keys]:
     texts = {5: table["title"], 6: table["hashtags"].list.join(" ")}
     return [ngrams.word_keys(split_words(text), salt, longest=2) for salt, text in texts.items()]
 
@@ -47,7 +51,14 @@ def _tags(table: pl.DataFrame) -> list[Keys]:
     return [ngrams.word_keys(table["hashtags"].list.eval(pl.element().str.to_lowercase()), salt=7)]
 
 
-VIEWS = {"shape": _shape, "spelling": _spelling, "marks": _marks, "words": _words, "tags": _tags}
+VIEWS = {
+    "shape": _shape,
+    "spelling": _spelling,
+    "marks": _marks,
+    "words": _words,
+    "phrases": _phrases,
+    "tags": _tags,
+}
 
 
 def of_posts(

@@ -97,7 +97,7 @@ def transform(features: PostFeatures, fitted: Fitted) -> PostFeatures:
 
 
 def _fit_words(table: pl.DataFrame) -> Fitted:
-    ids = [grams.ids for _, grams in caption_ngrams.of_posts(table, ("words",))]
+    ids = [grams.ids for _, grams in caption_ngrams.of_posts(table, ("phrases",))]
     used, posts = np.unique(np.concatenate(ids), return_counts=True)
     kept = np.sort(np.argsort(-posts, kind="stable")[: min((posts > 1).sum(), _MOST_WORDS)])
     weights = ngrams.idf(posts[kept], len(table))
@@ -128,7 +128,7 @@ def _token_table(fitted: Fitted) -> Float[np.ndarray, "tokens 2"]:
 
 def _tokens(table: pl.DataFrame, ids: np.ndarray | None, fitted: Fitted) -> Ragged:
     used, posts, numbers = fitted["words"]["used"], [], []
-    for rows, grams in caption_ngrams.of_posts(table, ("words",)):
+    for rows, grams in caption_ngrams.of_posts(table, ("phrases",)):
         found = ngrams.places(used, grams.ids)
         posts.append(rows[grams.rows[found >= 0]])
         numbers.append(found[found >= 0])

@@ -46,18 +46,20 @@ class PCD(BrandVector):
     associations: int = 2000
     dropout: float = 0.5
     l1: float = 2e-4
+    pace: float = 1.0  # W and A are stored this much smaller, so that a step moves them further.
 
     def setup(self) -> None:
-        init = nn.initializers.normal(1.0)
+        init = nn.initializers.normal(1 / self.pace)
         self.weights = self.param("weights", init, (self.owners, self.associations))
         self.vectors = self.param("vectors", init, (self.associations, self.width))
 
     def profile(self, history: History) -> Vector:
         weights = dropout(self.weights[history.owner], self.dropout, history.rng, layer=0)
-        return dot("a,ad->d", weights, self.vectors, self.dtype) / self.associations
+        mixed = dot("a,ad->d", weights, self.vectors, self.dtype)
+        return mixed / (self.associations / self.pace**2)
 
     def penalty(self, history: History) -> Float[Array, ""]:
-        return self.l1 * jnp.abs(self.weights[history.owner]).sum()
+        return self.l1 * self.pace * jnp.abs(self.weights[history.owner]).sum()
 
 
 class BrandPosterior(BrandVector):

@@ -14,7 +14,7 @@ from fashion_its.models.ridge import ridge_weights
 from fashion_its.models.set_metrics import Queries, Scores, Weights
 from fashion_its.runtime.precision import dot
 
-Part = Float[Array, "posts _width"]
+Part = Float[Array, "_posts _width"]
 _RIDGE = 0.6
 _SHARPEST = 30.0  # exp(-2 x this) is still a float32
 _PRIORS = 4  # the rank of the term that matches a query's traits to a set's

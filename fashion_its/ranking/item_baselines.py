@@ -15,7 +15,7 @@ from fashion_its.ranking.protocols import Trials
 Scores = Float[np.ndarray, "sets pool"]
 BLEND = "blend"
 _CELLS_AT_ONCE = 1 << 22
-_POPULARITY_POWER, _CO_PURCHASE_WEIGHT = 0.3, 2.0
+_POPULARITY_POWER, _CO_PURCHASE_WEIGHT = 0.25, 5.0
 
 
 def item_baselines(

@@ -71,7 +71,8 @@ def _measures(
     first = first.filter(pl.col("above") == pl.col("above").min().over("set"))
     first = first.group_by("set", "above", "tied").len().sort("set").drop("set")
     table["mrr"] = np.array([measures.reciprocal_rank(*row) for row in first.iter_rows()])
-    return pl.DataFrame({"owner": trials.owners} | table).with_columns(coverage=listed.mean())
+    by_owner = pl.DataFrame({"owner": trials.owners} | table).sort("owner")
+    return by_owner.with_columns(coverage=listed.mean())
 
 
 def _best(scores: np.ndarray, top: int) -> np.ndarray:

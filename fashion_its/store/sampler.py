@@ -55,7 +55,6 @@ class Sampler:
     positives: int = 1
     least_set_size: int = 0  # each set's size is drawn from here to `set_size`; 0 fixes it
     by_post: bool = False  # whether the anchors are posts, rather than owners
-    fixed_triples: bool = True  # Without sets, a post keeps its own negatives in every epoch.
     calibration: Calibration | None = None
 
     def pool_size(self, index: Index) -> int:
@@ -81,7 +80,7 @@ class Sampler:
         else:
             owners, positives = index.owners[chosen], index.rows[chosen][:, None]
             history = positives[:, :0]
-            keys = fold_in(seed, chosen) if self.fixed_triples else keys
+            keys = fold_in(seed, chosen)  # A post keeps its negatives: a fixed list of triples.
 
         places = jnp.arange(self.pool_size(index))
         drawn = negatives[0] + permute(places, negatives[1], fold_in(seed, _POOL, step))

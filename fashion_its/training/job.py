@@ -136,7 +136,6 @@ class Job:
             train.positives if by_owner else 1,
             train.least_set_size,
             by_post,
-            train.fixed_triples,
             calibration,
         )
 

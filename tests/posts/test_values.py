@@ -67,7 +67,10 @@ def test_the_first_time_is(cells, options, expected):
         ({"time": ["2017-01-01 10:00 CST"]}, "cannot read the time"),
         ({"owner": ["a", " "]}, "row 2: the owner is empty"),
         ({"owner": ["1.23457E+17"]}, "has lost digits"),
-        ({"post_id": ["1", "2", "1 "]}, "row 3: the post_id '1' is a duplicate of row 1"),
+        (
+            {"post_id": ["1", "2", "1 "], "title": list("abc")},
+            "row 3: .*'1' is a duplicate of row 1",
+        ),
         ({"split": ["train", "Test"]}, "row 2: the owner 'a' has the split 'test' here"),
         ({"split": ["val"]}, "the split is 'val'"),
         ({"vertical": ["Food", "Cars"]}, "the owner 'a' has the vertical 'Cars' here"),

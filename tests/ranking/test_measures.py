@@ -12,7 +12,7 @@ from fashion_its.features.extract import from_posts
 from fashion_its.posts import read_posts
 from fashion_its.ranking import measures, protocols
 from fashion_its.ranking.baselines import run_baselines
-from fashion_its.store.splits import timeline
+from fashion_its.store.timeline import timeline
 from tests.program import posts_frame
 
 

@@ -6,6 +6,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from fashion_its.runtime import tables
 from fashion_its.runtime.mesh import REPLICATED, device_mesh, replicate, shard_map
 from fashion_its.store.shards import STORE_SPECS, build_store
 from fashion_its.training.job import Job
@@ -41,11 +42,20 @@ def loss_on(devices, job, variables, batch):
         drawn = jax.tree.map(lambda x: jnp.asarray(x) if x.size else jnp.zeros(x.shape, int), batch)
         return loss_and_gradient(job.loss(placement), variables, store, index, drawn, {})
 
-    run = jax.jit(shard_map(function, mesh, (REPLICATED, STORE_SPECS, REPLICATED), REPLICATED))
-    variables, index = replicate(mesh, (variables, job.index))
-    value, gradient, aux = run(variables, build_store(job.training_inputs, mesh), index)
+    specs = tables.specs(variables, placement.shards_tables)
+    results = (REPLICATED, specs["params"], REPLICATED)
+    run = jax.jit(shard_map(function, mesh, (specs, STORE_SPECS, REPLICATED), results))
+    placed, index = (
+        tables.place(mesh, variables, placement.shards_tables),
+        replicate(mesh, job.index),
+    )
+    value, gradient, aux = run(placed, build_store(job.training_inputs, mesh), index)
     assert placement.fits(aux.needed)
-    return jax.device_get((value, gradient, aux.negatives))
+    return (
+        np.asarray(value),
+        tables.to_host(gradient, variables["params"]),
+        np.asarray(aux.negatives),
+    )
 
 
 def assert_trees_close(actual, expected, rtol=2e-4):

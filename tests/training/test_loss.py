@@ -32,7 +32,7 @@ def literal_loss(job, stats, batch, params):
         posts = np.array([f[row] for row in batch.history[i] if row >= 0])
         queries = [
             batch.positives[i, 0],
-            *batch.pool[batch.pool_owners != owner],
+            *batch.pool[batch.pool_labels != owner],
             *batch.own_negatives[i],
         ]
         d = np.array([literal.distance("full", params["metric"], posts, f[q]) for q in queries])
@@ -86,7 +86,7 @@ BRANDS = {"data": "synthetic:owners=9,posts=25,image=12", "train__negatives": 3}
             "model__hashtags": False,
             "train__objective": "triplet",
         },
-        {"preset": "pcd", "model__options": {"associations": 5}, **BRANDS},
+        {"preset": "pcd_released", "model__options": {"associations": 5}, **BRANDS},
         {"preset": "brands", **BRANDS},
     ],
     ids=["paper-mixed-dropout", "triplet", "pcd", "brands"],

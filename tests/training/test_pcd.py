@@ -11,7 +11,9 @@ from tests.training.support import loss_on, one_batch, small_job
 
 @pytest.fixture(scope="module")
 def job():
-    return small_job("pcd", "synthetic:owners=4,posts=25,image=12,missing=0", train__negatives=1)
+    return small_job(
+        "pcd_released", "synthetic:owners=4,posts=25,image=12,missing=0", train__negatives=1
+    )
 
 
 @pytest.fixture(scope="module")

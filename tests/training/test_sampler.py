@@ -8,7 +8,8 @@ from fashion_its.features.extract import from_posts
 from fashion_its.posts import read_posts
 from fashion_its.runtime.rng import dropout, fold_in, permute
 from fashion_its.store import splits
-from fashion_its.store.sampler import Sampler, build_index
+from fashion_its.store.index import build_index
+from fashion_its.store.sampler import Sampler
 
 SIZES = [1, 2, 3, 4, 5, 8, 13, 21, 34, 55] * 3
 
@@ -54,7 +55,7 @@ def test_draws_hold_all_training_posts_and_nothing_else(protocol, sampler):
     assert (
         (owner_of[drawn.own_negatives] != drawn.owners[..., None]) | (drawn.own_negatives < 0)
     ).all()
-    assert (owner_of[drawn.pool] == drawn.pool_owners).all()
+    assert (owner_of[drawn.pool] == drawn.pool_labels).all()
     assert (drawn.positives[..., 0] >= 0).all()
     assert (drawn.history[..., :1] >= 0).all()
     for rows in [*anchors.reshape(-1, anchors.shape[2]), *drawn.pool]:
