@@ -4,6 +4,8 @@ Dense views keep the directions that tell owners apart. Words and tags are weigh
 rarity and hashed. Nothing here is trained by gradients, so rare words are not blurred away.
 """
 
+from typing import Any
+
 import numpy as np
 import polars as pl
 from jaxtyping import Float
@@ -19,12 +21,14 @@ from fashion_its.features.whitening import (
 )
 
 WIDTH = 1008  # With 2 x 128 values of taste and the traits, a post is within 2,560 bytes.
-# Each channel's share of the width, in their stored order.
-_SHARES = {"shape": 6, "spelling": 15, "marks": 8, "words": 18, "tags": 9}
-_SHARES |= {"sentence": 6, "image": 16, "word_vectors": 6}
+# Each channel's share of the width, in their stored order. The first says most plainly what a post
+# is, which the metric relies on.
+_SHARES = {"words": 18, "image": 16, "tags": 9, "sentence": 6, "word_vectors": 6}
+_SHARES |= {"spelling": 15, "marks": 8, "shape": 6}
 _SKETCHED = {"shape": 1024, "spelling": 2048, "marks": 1024}  # widths before the projection
 _WEIGHTED = ("words", "tags")
 _MOST_FITTED_POSTS = 20_000
+_PLACES = 4  # of a weighted n-gram. With one, a short caption may equal an unrelated one.
 
 
 def fit(features: PostFeatures, rows: Rows, like: Fitted | None = None) -> Fitted:
@@ -93,7 +97,10 @@ def _sketched(table: pl.DataFrame, view: str, fitted: Fitted | None = None) -> V
     size = width(fitted) if fitted else _SKETCHED[view]
     vectors = np.empty((len(table), size), np.float32)
     for rows, grams in caption_ngrams.of_posts(table, (view,)):
-        weights = _weights(grams.ids, fitted) if fitted else 1.0
+        weights: Any = 1.0
+        if fitted:
+            weights = np.repeat(_weights(grams.ids, fitted), _PLACES)
+            grams = ngrams.rehashed(grams, _PLACES)
         vectors[rows] = caption_ngrams.sketch(grams, len(rows), weights, size)
     return vectors
 

@@ -42,6 +42,13 @@ def count(*keys: Int[np.ndarray, " _"]) -> Grams:
     return Grams(distinct >> BITS, distinct & (BUCKETS - 1), counts)
 
 
+def rehashed(grams: Grams, times: int) -> Grams:
+    """Each entry several times over, under unrelated ids."""
+    seeds = (grams.ids[:, None] * times + np.arange(1, times + 1)).ravel().astype(np.uint64)
+    ids = (scramble(scramble(seeds)) >> np.uint64(64 - BITS)).astype(np.int64)
+    return Grams(np.repeat(grams.rows, times), ids, np.repeat(grams.counts, times))
+
+
 def distinct(keys: Int[np.ndarray, " uses"]) -> Int[np.ndarray, " distinct"]:
     """By sorting, which for millions of keys is several times faster than np.unique's hashing."""
     keys = np.sort(keys)

@@ -26,6 +26,7 @@ from fashion_its.storage.files import BFLOAT16, blocks
 _COUNTED = {"capitals": r"\p{Lu}", "digits": r"\p{Nd}", "marks": r"\p{P}", "other": r"\p{Lo}"}
 TRAITS = caption_ngrams.TRAITS + len(_COUNTED) + 2  # The last is the item's popularity.
 _MOST_WORDS, _COUNTED_POSTS, _CENTRED_POSTS = 1 << 17, 500_000, 8192
+_NEW_ITEM = 0.4  # Its log popularity over the mean. With less, trained items crowd it out.
 _HALF_TRUSTED_OWNERS = 50  # With this many, an item's own vector counts half as much as its words.
 
 
@@ -33,10 +34,12 @@ def fit(features: PostFeatures, rows: Rows) -> Fitted:
     """An item of several owners is among `features` once for each."""
     ids = features.table["post_id"][rows]
     distinct = rows[ids.is_first_distinct().to_numpy()]
-    dense = channels.pretrained(features.take(thinned(distinct, _CENTRED_POSTS)))
+    sample = features.take(thinned(distinct, _CENTRED_POSTS))
+    dense, traits = channels.pretrained(sample), _traits(sample.table).astype(np.float32)
     fitted = {
         "channels": channels.fit(features, rows),
         "words": _fit_words(features.table[thinned(distinct, _COUNTED_POSTS)]),
+        "trait_range": np.stack([traits.min(axis=0), traits.max(axis=0)]),
         "means": {
             name: l2_normalize(vectors).sum(axis=0) / max(vectors.any(axis=1).sum(), 1)
             for name, vectors in dense.items()
@@ -77,7 +80,9 @@ def transform(features: PostFeatures, fitted: Fitted) -> PostFeatures:
         values = np.empty((len(rows), width), BFLOAT16)
         for part in blocks(len(rows), 8 * width):
             posts = features.take(rows[part])
-            views = channels.transform(posts, fitted["channels"]), _traits(posts.table)
+            # The metric's MLPs would give anything for, say, the first post without a photo.
+            traits = _traits(posts.table).clip(*fitted["trait_range"])
+            views = channels.transform(posts, fitted["channels"]), traits
             values[part] = np.column_stack([*views, popularity[rows[part]]])
         return values
 
@@ -112,9 +117,8 @@ def _fit_popularity(ids: pl.Series) -> Fitted:
 
 
 def _popularity(ids: np.ndarray, fitted: Fitted) -> Float[np.ndarray, " posts"]:
-    """An item that no one has had yet counts as an average one, so that it can be found."""
     logs = np.log1p(fitted["owners"])
-    return np.append(logs - logs.mean(), 0)[ngrams.places(fitted["ids"], ids)]
+    return np.append(logs - logs.mean(), _NEW_ITEM)[ngrams.places(fitted["ids"], ids)]
 
 
 def _token_table(fitted: Fitted) -> Float[np.ndarray, "tokens 2"]:

@@ -17,6 +17,9 @@ from fashion_its.runtime.precision import dot
 Part = Float[Array, "_posts _width"]
 _RIDGE = 0.6
 _SHARPEST = 30.0  # exp(-2 x this) is still a float32
+# A history of one post asks for more like it, in its colour too, though a colour tells no owner
+# from another. This weight is not learned, and fades with the square of the set's size.
+_LIKENESS = 6.0
 _PRIORS = 4  # the rank of the term that matches a query's traits to a set's
 _FIRST_WEIGHTS = {"mean": 2.0, "channels": 6.0}  # the latter for all of them together
 
@@ -27,6 +30,7 @@ class TasteSet(NamedTuple):
     directions: list[Float[Array, " _width"]]  # of taste, and of each frozen channel
     weights: Float[Array, "2 channels"]  # of the cosines to those, and of their squares
     priors: Float[Array, " priors"]  # weights of what the query's traits say, and of popularity
+    likeness: Float[Array, ""]  # a fixed weight of the first frozen channel
 
 
 class TasteMetric(Metric):
@@ -66,8 +70,7 @@ class TasteMetric(Metric):
             (w[:, None] * x).sum(0) for w, x in zip(blends, (leads, *frozen), strict=True)
         ]
 
-        coherence = jnp.stack([(masked_mean(part, mask) ** 2).sum() for part in (leads, *frozen)])
-        coherence = 3 * jnp.sqrt(jax.lax.stop_gradient(coherence) + 1e-3)
+        coherence = 3 * jnp.stack([_coherence(x) for x in jax.lax.stop_gradient((leads, *frozen))])
         chosen = self.of_set(coherence, mask.sum(keepdims=True) ** -0.5, masked_mean(traits, mask))
         count = len(directions)
         linear, square, priors, (sharpness, nearness) = jnp.split(
@@ -80,6 +83,7 @@ class TasteMetric(Metric):
             [l2_normalize(direction) for direction in directions],
             jnp.array(first) * jnp.stack([jnp.exp(linear), 0.3 * jnp.exp(square)]),
             1 + priors,
+            _LIKENESS / jnp.maximum(mask.sum(), 1) ** 2,
         )
 
     def score(self, profile: TasteSet, queries: Queries) -> Scores:
@@ -93,6 +97,8 @@ class TasteMetric(Metric):
             cosine = dot("d,qd->q", profile.directions[number], part, self.dtype)
             linear, square = profile.weights[:, number]
             score += jnp.exp(gates[number]) * cosine * (linear + square * nn.relu(cosine))
+            if number == 1:
+                score += profile.likeness * cosine
         return score
 
     def explain(self, profile: TasteSet, queries: Queries) -> Weights:
@@ -116,6 +122,12 @@ class TasteMetric(Metric):
             return l2_normalize(posts), l2_normalize(posts), [], jnp.zeros((len(posts), 1))
         taste, leads, *frozen, traits = jnp.split(posts, np.cumsum(self.channels), axis=1)
         return taste, leads, frozen, jax.lax.stop_gradient(traits)
+
+
+def _coherence(posts: Part) -> Float[Array, ""]:
+    """The length of the mean of those posts that have the channel; 1 if none has."""
+    count = posts.any(axis=1).sum()
+    return jnp.where(count > 0, jnp.linalg.norm(posts.sum(axis=0)) / jnp.maximum(count, 1), 1)
 
 
 def _recency(history: History) -> Float[Array, "posts 4"]:

@@ -46,8 +46,12 @@ def estimate_steps(
 
 
 def _repeated(sample: PostFeatures, posts: int) -> PostFeatures:
-    """The sample over and over, under new owners' names, shuffled as a prepared dataset is."""
+    """The sample over and over, under new names, shuffled as a prepared dataset is."""
     copy, row = np.divmod(np.random.default_rng(0).permutation(posts), len(sample))
-    features = sample.take(row)
-    owner = pl.col("owner") + "/" + pl.Series(copy).cast(pl.String)
-    return features.replace(table=features.table.with_columns(owner=owner))
+    features, owned = sample.take(row), sample.interactions
+    renamed = pl.col("owner", "post_id") + "/" + pl.col("copy").cast(pl.String)
+    if owned is not None:
+        copies = pl.DataFrame({"copy": np.unique(copy)})
+        owned = copies.join(owned, how="cross", maintain_order="left_right").with_columns(renamed)
+    table = features.table.with_columns(copy=copy).with_columns(renamed)
+    return features.replace(table=table, interactions=owned)

@@ -1,6 +1,6 @@
 """A run's latest and best states, saved in the background by Orbax on a disk or in a bucket.
 
-Every host has the whole state, so the first host saves it alone. When all hosts write and one of them
+All hosts have the state, so the first saves it alone. When all hosts write and one of them
 fails, Orbax leaves the others waiting, and that one never reports its error.
 """
 

@@ -37,7 +37,7 @@ def literal_score(params, posts, age, days, query):
         mlp(params["of_post"], traits, np.hstack([np.log1p(ages), 2 * ages.clip(0, 1)]))
     )
     alpha, mean, *votes = (shares / shares.sum(axis=0)).T
-    coherence = [3 * np.sqrt((x.mean(0) ** 2).sum() + 1e-3) for x in (leads, *frozen)]
+    coherence = [3 * np.linalg.norm(x.mean(0)) for x in (leads, *frozen)]
     chosen = mlp(
         params["of_set"], np.array(coherence), np.array([len(posts) ** -0.5]), traits.mean(0)
     )
@@ -50,7 +50,7 @@ def literal_score(params, posts, age, days, query):
     weighted = 2 * (np.exp(chosen[:3]) * c + 0.3 * np.exp(chosen[3:6]) * c.clip(0) ** 2)
     nearest = np.exp(chosen[-1]) * np.log(alpha @ np.exp(gamma * leads @ taste))
     priors = (1 + chosen[6:-2]) @ np.append(of_query[3:], own[-1])
-    return nearest + np.exp(of_query[:3]) @ weighted + priors
+    return nearest + np.exp(of_query[:3]) @ weighted + priors + 6 * c[1] / len(posts) ** 2
 
 
 @pytest.mark.parametrize("size", [1, 7, 80])
