@@ -1,4 +1,4 @@
-"""`default` with 16 times the batch, 32 times the negatives and a wider taste (docs/pods.md)."""
+"""`default` with 8 times the batch, 32 times the negatives and a wider taste (docs/pods.md)."""
 
 from ml_collections import ConfigDict
 
@@ -10,9 +10,9 @@ def get_config() -> ConfigDict:
         "default",
         {
             "model.width": 256,
-            "train.batch_size": 8192,
+            "train.batch_size": 4096,
             "train.negatives": 65_536,
-            "train.learning_rate": 0.03,
+            "train.learning_rate": 0.02,
             "train.warmup_steps": 8,
             "train.steps": 100_000,
             "train.patience": 60,

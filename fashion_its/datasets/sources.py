@@ -203,8 +203,9 @@ def _load(
         place, version = str(files.locate(source)), file_stamps(source_files(source, options))
     # The photo settings are in the stamp, since they mean nothing to posts with no photos.
     text_settings = settings.word_vectors, settings.sentences
-    has_owners = needs != Needs.CONTENT
-    slot = fingerprint(folder.FORMAT_VERSION, place, text_settings, vars(options), has_owners)
+    # A table that is both training data and a history has its features computed once.
+    reading = needs.value if needs == Needs.OWNER_AND_ID else needs != Needs.CONTENT
+    slot = fingerprint(folder.FORMAT_VERSION, place, text_settings, vars(options), reading)
 
     def stamp(posts: PostFeatures) -> list[str]:
         return [version, extract.outside_stamp(posts, settings)]

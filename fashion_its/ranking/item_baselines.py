@@ -23,8 +23,8 @@ def item_baselines(
 ) -> dict[str, Callable[[], pl.DataFrame]]:
     """For each baseline, a function that gives its measures by owner.
 
-    `posts` has the rows that the trials name. Word frequencies come from the `trained` posts, and
-    popularity and co-purchases from the training `interactions`.
+    `posts` has the rows that the trials name, the pool's first. Word frequencies come from the
+    `trained` posts, and popularity and co-purchases from the training `interactions`.
     """
     size, (offsets, members) = len(trials.pool), trials.sets
     histories = csr_array(

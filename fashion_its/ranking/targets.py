@@ -11,7 +11,7 @@ from fashion_its.ranking.protocols import Cutoffs, ScoreBlocks, Trials, rows_by_
 from fashion_its.ranking.scorer import require_finite
 from fashion_its.store.timeline import ages
 
-TARGET_CUTOFFS, VALIDATION_CUTOFFS = (10, 20), (10, 20, 100)
+TARGET_CUTOFFS = (10, 20)
 
 
 def target_trials(
@@ -21,7 +21,7 @@ def target_trials(
     cutoffs: Cutoffs,
     owned: pl.DataFrame | None = None,
 ) -> Trials:
-    """Each frame names rows of the features as `at`, and the `pool` is the first of those rows.
+    """Each frame names rows of the features as `at`. The `pool` holds all targets.
 
     `history` is part of a timeline. What is `owned` is not ranked, and by default that is it.
     """
@@ -33,7 +33,11 @@ def target_trials(
         groups["value"],
         Ragged.from_lengths(groups["len"].to_numpy(), history["at"].to_numpy()),
     )
-    sought = rows_by_owner(owners, fresh)
+    columns = pool.select("at").with_row_index("column")
+    sought, banned = (
+        rows_by_owner(owners, pairs.join(columns, "at").sort("at").select("owner", at="column"))
+        for pairs in (fresh, owned)
+    )
     facts = {
         "owners": len(owners),
         "targets": len(sought.ids),
@@ -41,7 +45,7 @@ def target_trials(
         "targets_in_history": len(targets) - len(fresh),
         "owners_without_history": fresh["owner"].n_unique() - len(owners),
     }
-    measure = functools.partial(_measures, sought, rows_by_owner(owners, owned), cutoffs)
+    measure = functools.partial(_measures, sought, banned, cutoffs)
     return Trials(sets, owners, pool, measure, facts, ages(history))
 
 

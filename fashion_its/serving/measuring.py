@@ -37,10 +37,8 @@ def measure(
         else:
             known = recommender.histories(recommender.features(history), catalogue)
     elif data is None and model.description.is_shared:
-        catalogue, (known, sought) = (
-            recommender.catalogue(catalog),
-            target_evaluation.own_test(model),
-        )
+        known, sought = target_evaluation.own_test(model)
+        catalogue = recommender.catalogue(catalog)
     else:
         features = model.training_features() if data is None else recommender.features(data)
         is_bare = features.table.select(is_empty().all()).item()

@@ -7,7 +7,6 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import polars as pl
-from jax.sharding import Mesh
 from jaxtyping import Array, UInt32
 
 from fashion_its.configs import Config
@@ -17,34 +16,19 @@ from fashion_its.features.transforms import fit_standardiser
 from fashion_its.models.base import Batch, Statistics
 from fashion_its.models.method import Method, Variables
 from fashion_its.ranking import protocols
-from fashion_its.ranking.scorer import Scorer
-from fashion_its.ranking.targets import VALIDATION_CUTOFFS, target_trials
 from fashion_its.runtime import tables
 from fashion_its.runtime.shapes import ceil_div
 from fashion_its.store import splits
 from fashion_its.store.index import build_index
 from fashion_its.store.sampler import Calibration, Sampler
 from fashion_its.store.shards import host_batch
-from fashion_its.store.timeline import flattened, order_of, renumber
+from fashion_its.store.timeline import flattened, order_of
 from fashion_its.training.checkpoints import Progress
 from fashion_its.training.loss import Loss
 from fashion_its.training.placement import Placement, fit_placement
 from fashion_its.training.step import Optimizer, State
+from fashion_its.training.validation import Validation, calibration_trials, held_out_trials
 from fashion_its.workdir import recipe
-
-_VALIDATION_DRAWS, _VALIDATION_TARGETS = 4, 3
-
-
-@dataclasses.dataclass(frozen=True)
-class Validation:
-    method: Method
-    trials: protocols.Trials
-    scores: protocols.ModelScores
-    tables: str
-
-    def __call__(self, variables: Variables, mesh: Mesh) -> dict[str, float]:
-        scorer = Scorer(self.method, variables, mesh, tables=self.tables)
-        return protocols.summarise(self.trials.run(self.scores(scorer)))
 
 
 class Job:
@@ -176,28 +160,14 @@ class Job:
 
     @functools.cached_property
     def validation(self) -> Validation | None:
-        """The protocol on validation posts or, if nothing is held out, on the calibration owners.
-
-        No test owner's post is in it, even as a candidate.
-        """
-        posts, watched = self.posts.filter(pl.col("part") != "test"), pl.col("part") == "validation"
-        inputs, is_brands = self.inputs, self.config.protocol == splits.BRANDS
-        if not self.config.train.hold_out:
-            posts, inputs, is_brands = renumber(self._calibration), self.training_inputs, False
-            most = splits.MOST_HELD_OUT_ITEMS["validation"] // (1 if self.is_shared else 3)
-            watched = pl.col("owner").rle_id() < most
-            if self.is_shared:
-                watched &= pl.lit(splits.one_of_each(posts, bool(self.order)))
-        if self.is_shared:
-            items = inputs.table.with_columns(at=pl.int_range(pl.len()))
-            targets, history = posts.filter(watched), posts.filter(~watched)
-            trials = target_trials(history, targets, items, VALIDATION_CUTOFFS)
-        elif is_brands:
-            trials = protocols.brand_trials(posts, watched, pl.col("trained"), authors=False)
+        config, items = self.config, len(self.inputs) if self.is_shared else None
+        if config.train.hold_out:
+            inputs, trials = self.inputs, held_out_trials(self.posts, config, items)
+        elif len(self._calibration):
+            inputs = self.training_inputs
+            trials = calibration_trials(self._calibration, config, items, bool(self.order))
         else:
-            trials = protocols.item_to_set_trials(
-                posts, watched, self.config.eval.set_size, _VALIDATION_DRAWS, _VALIDATION_TARGETS
-            )
+            return None
         if trials.facts["owners"] < 2:
             return None
         uses_history = self.method.metric.uses_history

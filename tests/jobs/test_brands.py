@@ -10,7 +10,7 @@ from fashion_its.posts import TableOptions
 from fashion_its.studies.checker import check_metric
 from fashion_its.workdir import recipe, registry
 from fashion_its.workdir.folder import Workdir
-from tests.program import TINY, posts_frame, run, run_json
+from tests.program import TINY, posts_frame, run, run_json, weights
 
 SMALL = {
     "config.model.hidden": 32,
@@ -43,6 +43,13 @@ def test_brand_models_learn_under_the_brand_protocol(home, preset):
     assert {"cauc", "ndcg@10", "ndcg@50", "medr"} <= set(result)
     theirs = run_json("evaluate", {"config.eval.conventions": "authors"}, workdir=home / preset)
     assert theirs["medr"] == result["medr"] - 1
+
+
+def test_a_short_pcd_run_moves_the_brands_weights_from_their_random_start(home, tmp_path):
+    untrained = {"config.train.steps": 0, "config": "pcd"}
+    run("train", SMALL, untrained, data=home / "posts.parquet", workdir=tmp_path)
+    start, end = (weights(w)["params/metric/weights"].ravel() for w in (tmp_path, home / "pcd"))
+    assert np.corrcoef(start, end)[0, 1] < 0.9
 
 
 def test_posts_for_a_brand_and_brands_for_a_post_use_one_score(home):

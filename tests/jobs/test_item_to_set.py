@@ -5,6 +5,7 @@ import subprocess
 import sys
 
 import numpy as np
+import pandas as pd
 import polars as pl
 import pytest
 
@@ -207,7 +208,7 @@ def test_a_short_default_run_keeps_up_with_the_untrained_baselines(tmp_path, rec
     data = f"synthetic:owners=120,posts=14,{recipe}"
     run(
         "train",
-        {"config.train.steps": 60, "config.train.negatives": 32},
+        {"config.train.steps": 60, "config.train.negatives": 64, "config.train.batch_size": 64},
         data=data,
         workdir=tmp_path,
     )
@@ -218,6 +219,24 @@ def test_a_short_default_run_keeps_up_with_the_untrained_baselines(tmp_path, rec
 
     assert mean(result) > 0.95 * max(map(mean, result["baselines"].values()))
     assert mean(result) > 1.5 * mean(result["baselines"]["random guess"])
+
+
+def test_one_typed_title_finds_its_colour_though_no_brand_has_a_colour(tmp_path):
+    rng = np.random.default_rng(0)
+    colours, kinds = ["Black", "Pink", "Green", "Navy"], ["Handbag", "Shirt", "Watch"]
+    rows = [
+        (f"brand{b}", f"Women {colour} {kinds[b % 3]}", f"#{colour} #line{b}", rng.normal(b, 1, 4))
+        for b in range(24)
+        for colour in rng.choice(colours, 10)
+    ]
+    posts = pd.DataFrame(rows, columns=["owner", "title", "hashtags", "image_features"])
+    posts.to_parquet(tmp_path / "posts.parquet")
+    sizes = {"config.train.steps": 60, "config.train.negatives": 64, "config.train.batch_size": 64}
+    data = {"data": tmp_path / "posts.parquet", "config.features.sentences": ""}
+    run("train", sizes, data, workdir=tmp_path / "run")
+    typed = pd.DataFrame({"owner": ["ann"], "title": ["Women Black Handbag"]})
+    found = Recommender.load(tmp_path / "run").recommend(typed, top=5)
+    assert set(found["title"]) == {"Women Black Handbag"}
 
 
 @pytest.mark.parametrize(

@@ -8,7 +8,7 @@ from fashion_its import InputError, Recommender
 from fashion_its.datasets.synthetic import synthetic_posts
 from fashion_its.training.logs import read_log
 from fashion_its.workdir.trained import Trained
-from tests.program import TINY, assert_same_weights, run, run_json, weights
+from tests.program import TINY, run, run_json
 
 QUICK = {
     "config.features.sentences": "",
@@ -111,31 +111,18 @@ def test_its_own_test_is_the_same_however_the_data_is_named(shop):
     assert "200 owners sought 200 items" in run("evaluate", workdir=shop / "run")
 
 
-def test_one_table_a_prepared_folder_and_a_resumed_run_agree(shop, tmp_path):
-    run("train", BRIEF, tables(shop), workdir=tmp_path / "a")
-    run("prepare", BRIEF, tables(shop), out=tmp_path / "data")
-    for steps in (2, 4):
-        changes = {"config.train.steps": steps, "config.train.tables": "sharded"}
-        run("train", BRIEF, changes, data=tmp_path / "data", workdir=tmp_path / "b")
-    assert weights(tmp_path / "a").keys() == weights(tmp_path / "b").keys()
-    assert [row["step"] for row in read_log(tmp_path / "b")] == [2, 4]
-    assert run_json("evaluate", workdir=tmp_path / "b")["owners"] == 200
-
-    joined = pl.read_csv(shop / "bought.csv").join(
-        pl.read_parquet(shop / "items.parquet"), "post_id"
-    )
-    joined.write_parquet(tmp_path / "joined.parquet")
-    run("train", TINY, data=tmp_path / "joined.parquet", workdir=tmp_path / "c")
-    stored = [Trained(tmp_path / name).interactions for name in "abc"]
-    assert stored[0].equals(stored[1])
-    assert stored[0].equals(stored[2])
-
-
-def test_a_sharded_table_trains_to_the_weights_of_a_replicated_one(shop, tmp_path):
-    plain = BRIEF | {"config.precision": "float32", "config.train.optimizer": "sgd"}
-    for where in ("replicated", "sharded"):
-        run("train", plain, {"config.train.tables": where}, tables(shop), workdir=tmp_path / where)
-    assert_same_weights(tmp_path / "replicated", tmp_path / "sharded", 1e-5)
+def test_two_tables_one_table_and_a_prepared_folder_are_the_same_data(shop, tmp_path):
+    items = pl.read_parquet(shop / "items.parquet")
+    pl.read_csv(shop / "bought.csv").join(items, "post_id").write_parquet(tmp_path / "one.parquet")
+    run("prepare", TINY, tables(shop), out=tmp_path / "prepared")
+    expected = Trained(shop / "run").interactions
+    for data in ("one.parquet", "prepared"):
+        steps = (0,) if data == "one.parquet" else (10, 20)
+        for count in steps:
+            given = {"data": tmp_path / data, "config.train.steps": count}
+            run("train", TINY, given, workdir=tmp_path / data[0])
+        assert Trained(tmp_path / data[0]).interactions.equals(expected)
+    assert [row["step"] for row in read_log(tmp_path / "p")] == [10, 20]
 
 
 @pytest.mark.parametrize("preset", ["pcd", "brands"])
@@ -146,36 +133,40 @@ def test_a_vector_for_each_owner_works_on_shared_items(shop, tmp_path, preset):
 
 
 def test_a_study_varies_the_history_of_shared_items(shop, tmp_path):
-    study = {"study": "set_size", "config": "default", "seeds": 1, "workdir": tmp_path}
-    run("sweep", BRIEF, study, tables(shop))
+    run("sweep", TINY, tables(shop), study="set_size", seeds=1, workdir=tmp_path)
     results = pl.read_csv(tmp_path / "results.csv").filter(pl.col("variant").str.starts_with("n ="))
     assert results["mrr"][0] != results["mrr"][2]
     assert "Recall@20" in (tmp_path / "report.html").read_text()
 
 
-@pytest.mark.parametrize("data", ["synthetic:owners=30,image=8", "shop"])
-@pytest.mark.parametrize("protocol", ["item_to_set", "brands"])
-def test_without_holding_out_every_post_is_trained_on(shop, tmp_path, data, protocol):
-    if (data, protocol) == ("shop", "brands"):
-        data = "synthetic:owners=30,image=8,items=60"
-    given = tables(shop) if data == "shop" else {"data": data}
-    switch = {"config.train.hold_out": False, "config.protocol": protocol}
-    run("train", BRIEF, switch, given, workdir=tmp_path)
+@pytest.mark.parametrize(
+    ("data", "changes"),
+    [
+        ("items=60", {}),
+        ("items=0", {"config.protocol": "brands"}),
+        ("items=0", {"config": "paper", "config.model.options.hidden": 8}),
+    ],
+)
+def test_without_holding_out_every_post_is_trained_on(tmp_path, data, changes):
+    data = f"synthetic:owners=30,image=8,vocabulary=0,{data}"
+    run("train", BRIEF, changes, {"config.train.hold_out": False}, data=data, workdir=tmp_path)
     model = Trained(tmp_path)
     assert (model.posts if model.interactions is None else model.interactions)["trained"].all()
-    assert any("validation" in name for name in read_log(tmp_path)[-1])
+    validated = any("validation" in name for name in read_log(tmp_path)[-1])
+    assert validated == ("config" not in changes)
     with pytest.raises(InputError, match="held out no items|no test owner"):
         run("evaluate", workdir=tmp_path)
 
 
-def test_a_run_stops_when_validation_stalls_and_stays_stopped(shop, tmp_path):
+def test_a_run_stops_when_validation_stalls_and_stays_stopped(tmp_path):
     stalled = {
         "config.train.learning_rate": 0,
         "config.train.steps": 50,
         "config.train.patience": 4,
     }
+    data = "synthetic:owners=20,posts=6,vocabulary=0"
     for _ in range(2):
-        run("train", BRIEF, stalled, tables(shop), workdir=tmp_path)
+        run("train", TINY, {"config.train.eval_every": 2}, stalled, data=data, workdir=tmp_path)
         assert [row["step"] for row in read_log(tmp_path)] == [2, 4, 6]
 
 

@@ -7,12 +7,13 @@ from tests.training.support import small_job
 
 
 def traced(posts=7, negatives=37, devices=8, preset="paper"):
-    data = f"synthetic:owners=200,posts={posts},image=12"
-    job = small_job(preset, data, precision="bfloat16", train__negatives=negatives, train__tile=16)
+    data = f"synthetic:owners=200,posts={posts},image=12,items={90 * (preset == 'pod')}"
+    sizes = {"train__negatives": negatives, "train__tile": 16, "train__tables": "sharded"}
+    job = small_job(preset, data, precision="bfloat16", **sizes)
     return costs.trace_step(job, device_mesh(devices))
 
 
-@pytest.mark.parametrize("preset", ["paper", "default", "pcd"])
+@pytest.mark.parametrize("preset", ["paper", "pod", "pcd"])
 def test_the_sharded_step_lowers_for_accelerators(preset, monkeypatch):
     monkeypatch.setattr("fashion_its.runtime.precision.on_cpu", lambda: False)
     step = traced(preset=preset)

@@ -16,6 +16,7 @@ import pytest
 
 from fashion_its.training.logs import read_log
 from tests.program import TINY, arguments, assert_same_weights, run, run_json
+from tests.stored import make_purchases
 
 KILLS = int(os.environ.get("KILLS", 2))
 STEPS = 30 * KILLS
@@ -157,3 +158,12 @@ def test_a_lost_peer_ends_the_run(tmp_path):
         hosts[1].kill()
         ((_, errors),) = finish(hosts[:1], code=4)
     assert "Lost contact with another host" in errors
+
+
+def test_two_hosts_hold_a_table_between_them(tmp_path):
+    job = make_purchases.TRAIN | {"data": make_purchases.SHOP, "config.train.optimizer": "sgd"}
+    run("train", job, workdir=tmp_path / "one")
+    job |= {"config.train.tables": "sharded"}
+    with started(arguments("train", job, workdir=tmp_path / "two")) as hosts:
+        finish(hosts)
+    assert_same_weights(tmp_path / "two", tmp_path / "one", 1e-5)

@@ -53,7 +53,7 @@ def test_the_baselines_follow_their_formulas():
     posts = pl.DataFrame({"post_id": list("abcdef"), "title": titles})
     posts = posts.with_columns(hashtags=pl.lit([], pl.List(pl.String)))
     bought = pl.DataFrame({"owner": list("xxxyyz"), "post_id": list("acfafb")})
-    trials = target_trials(frame({"u": [0, 3]}), frame({"u": [1]}), posts, (1,))
+    trials = target_trials(frame({"u": [0, 3]}), frame({"u": [1]}), frame({"": range(6)}), (1,))
     trials = dataclasses.replace(trials, measure=lambda _, blocks: pl.DataFrame(next(blocks)[1][0]))
     found = {
         k: run().to_numpy()[:, 0]

@@ -10,12 +10,12 @@ import polars as pl
 import pytest
 
 from fashion_its import InputError
-from fashion_its.features import caption_ngrams
+from fashion_its.features import caption_ngrams, ngrams
 from fashion_its.studies.sweep import measuring
 from fashion_its.training.logs import read_log
 from fashion_its.workdir.folder import Workdir
 from tests.program import run, run_json
-from tests.stored import make_from_table
+from tests.stored import make_from_table, make_purchases
 from tests.stored.make import RECIPES
 
 
@@ -67,6 +67,16 @@ def test_a_version_1_study_keeps_its_results(monkeypatch):
     assert run("sweep", make_from_table.SWEEP) == Path("printed.txt").read_text()
 
 
+def test_a_stored_run_on_shared_items_keeps_its_scores_and_resumes(tmp_path):
+    shutil.unpack_archive(Path(__file__).with_name("purchases-v2.zip"), tmp_path)
+    places = {"workdir": tmp_path / "run"}
+    found = run_json("recommend", places, history=tmp_path / "data", top=2)
+    expected = json.loads((tmp_path / "found.json").read_text())
+    assert [r["score"] for r in found] == pytest.approx([r["score"] for r in expected], abs=0.05)
+    run("train", make_purchases.TRAIN, places, {"config.train.steps": 12}, data=tmp_path / "data")
+    assert [row["step"] for row in read_log(tmp_path / "run")] == [4, 8, 12]
+
+
 def test_a_newer_format_is_refused(home):
     path = home / "pcd" / "run.json"
     path.write_text(json.dumps(json.loads(path.read_text()) | {"format_version": 999}))
@@ -80,3 +90,10 @@ def test_marks_have_not_moved():
     ((_, grams),) = caption_ngrams.of_posts(table)
     sketch = caption_ngrams.sketch(grams, 1).astype("<i4")
     assert hashlib.sha256(sketch.tobytes()).hexdigest()[:16] == "d100848b86844338"
+
+
+def test_views_have_not_moved():
+    table = pl.DataFrame({"title": ["Red coat, 2024!! 🦩 ζέβρα"], "hashtags": [["OOTD", "冬"]]})
+    ((_, grams),) = caption_ngrams.of_posts(table, tuple(caption_ngrams.VIEWS))
+    sketch = caption_ngrams.sketch(ngrams.rehashed(grams, 4), 1, width=232).astype("<i4")
+    assert hashlib.sha256(sketch.tobytes()).hexdigest()[:16] == "4eb45b2f4cee7eca"
