@@ -106,9 +106,10 @@ def upgrade(monkeypatch):
 
 @pytest.mark.parametrize("version", [1, 2])
 def test_an_older_run_goes_on_with_its_own_recipe(tmp_path, upgrade, version):
+    changes = loading._variants()["pcd_released"][1] | {"model.width": 4, "model.hidden": 4}
     (tmp_path / "mine.py").write_text(
         "from fashion_its.configs import load_config\n"
-        "def get_config(): return load_config('pcd', {'model.width': 4, 'model.hidden': 4})"
+        f"def get_config(): return load_config('pcd', {changes})"
     )
     same = {"config": tmp_path / "mine.py", "data": DATA, "workdir": tmp_path / "run"}
     run("train", same, {"config.train.steps": 0}, encode=False)

@@ -142,8 +142,8 @@ def _brand_trials(
     own_data = rows_of_run(model.description, model.posts, features) is not None
     posts = posts.with_columns(
         test=splits.is_brand_test_post(posts),
-        seen=False
-        if own_data and model.config.train.hold_out
+        seen=not model.config.train.hold_out
+        if own_data
         else _is_among(model.posts.filter("trained"), posts),
         served=pl.col("owner").is_in(model.owners) | model.method.metric.uses_history,
     )

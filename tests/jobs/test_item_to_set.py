@@ -11,12 +11,11 @@ import pytest
 
 from fashion_its import InputError, Recommender
 from fashion_its.errors import DivergedError, RunError
-from fashion_its.ranking.protocols import RECALLS
 from fashion_its.storage import files, locks
 from fashion_its.training import checkpoints
-from fashion_its.training.job import Validation
 from fashion_its.training.logs import read_log
 from fashion_its.training.step import run_steps
+from fashion_its.training.validation import Validation
 from tests.program import TINY, assert_same_weights, posts_frame, run, run_json, weights
 
 
@@ -45,7 +44,7 @@ def test_the_log_has_losses_and_validations(home):
 
 def test_the_best_validation_is_served_also_after_a_resume(home, tmp_path, monkeypatch):
     recalls = iter([0.2, 0.9, 0.5, 0.6])
-    monkeypatch.setattr(Validation, "__call__", lambda *_: dict.fromkeys(RECALLS, next(recalls)))
+    monkeypatch.setattr(Validation, "__call__", lambda *_: {"recall@1": next(recalls)})
     for steps in (20, 30, 40):
         train(home, tmp_path / "run", train__steps=steps)
         shutil.copytree(tmp_path / "run", tmp_path / str(steps))
@@ -175,7 +174,7 @@ def test_an_untrained_run_can_be_extended(home, tmp_path):
 
 def test_a_damaged_best_checkpoint_is_named_and_can_be_done_without(home, tmp_path, monkeypatch):
     recalls = iter([0.9, 0.2])
-    monkeypatch.setattr(Validation, "__call__", lambda *_: dict.fromkeys(RECALLS, next(recalls)))
+    monkeypatch.setattr(Validation, "__call__", lambda *_: {"recall@1": next(recalls)})
     train(home, tmp_path / "run")
     (tmp_path / "run/checkpoints/step_10/metrics/metrics").write_text("")
     with pytest.raises(InputError, match="checkpoint in .* is damaged"):

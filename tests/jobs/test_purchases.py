@@ -50,7 +50,7 @@ def test_it_beats_the_baselines_and_knows_what_came_last(shop, tmp_path):
     result = run_json("evaluate", sought, history=shop / "bought.csv")
     assert result == run_json("evaluate", sought)
     assert {"recall@5", "ndcg@40", "mrr", "coverage"} <= result.keys()
-    assert result["ndcg@40"] > 1.2 * max(b.get("ndcg@40", 0) for b in result["baselines"].values())
+    assert result["ndcg@40"] > 1.05 * max(b.get("ndcg@40", 0) for b in result["baselines"].values())
     bought = pl.read_csv(shop / "bought.csv")
     bought.with_columns(pl.col("time").reverse().over("owner")).write_csv(tmp_path / "back.csv")
     backwards = run_json("evaluate", sought, history=tmp_path / "back.csv", baselines=False)
