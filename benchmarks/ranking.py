@@ -45,7 +45,8 @@ def _blended(real: Catalogue, posts: int) -> Catalogue:
     table = real.posts[first].with_columns(
         post_id=pl.int_range(posts).cast(pl.String), content=pl.int_range(posts, dtype=pl.UInt64)
     )
-    encoded = (real.candidates.posts[first] + real.candidates.posts[second]) / 2
+    posts = real.candidates.posts
+    encoded = (posts[first] / 2 + posts[second] / 2).astype(posts.dtype)
     return Catalogue(table, real.candidates._replace(posts=encoded), "blended")
 
 

@@ -26,7 +26,7 @@ def ease(train: pd.DataFrame, items: pd.DataFrame) -> Iterator[Fit]:
     owners, ids = (pd.Index(train[name].unique()) for name in ("owner", "post_id"))
     places = owners.get_indexer(train["owner"]), ids.get_indexer(train["post_id"])
     bought = sparse.csr_array((np.ones(len(train), np.float32), places))
-    for ridge in (50, 500):
+    for ridge in (50, 500, 5000):
         started = time.perf_counter()
         gram = (bought.T @ bought + ridge * sparse.eye(len(ids), dtype="float32")).toarray("F")
         half = lapack.spotri(lapack.spotrf(gram, overwrite_a=True)[0], overwrite_c=True)[0]

@@ -20,11 +20,11 @@ from fashion_its.features.whitening import (
     whole_owners,
 )
 
-WIDTH = 1008  # With 2 x 128 values of taste and the traits, a post is within 2,560 bytes.
+WIDTH = 2280  # With 2 x 128 values of taste and the traits, a post is within 2,560 bytes.
 # Each channel's share of the width, in their stored order. The first says most plainly what a post
 # is, which the metric relies on.
-_SHARES = {"words": 18, "image": 16, "tags": 9, "sentence": 6, "word_vectors": 6}
-_SHARES |= {"spelling": 15, "marks": 8, "shape": 6}
+_SHARES = {"words": 12, "image": 16, "tags": 6, "sentence": 8, "word_vectors": 6}
+_SHARES |= {"spelling": 16, "marks": 8, "shape": 8}
 _SKETCHED = {"shape": 1024, "spelling": 2048, "marks": 1024}  # widths before the projection
 _WEIGHTED = ("words", "tags")
 _MOST_FITTED_POSTS = 20_000
@@ -66,8 +66,8 @@ def widths(fitted: Fitted) -> tuple[int, ...]:
     return tuple(width(fitted[name]) for name in _SHARES if name in fitted)
 
 
-def transform(posts: PostFeatures, fitted: Fitted) -> Vectors:
-    """Each post's channels, each of length 1 or 0."""
+def transform(posts: PostFeatures, fitted: Fitted) -> list[Vectors]:
+    """The posts' channels, each of length 1 or 0."""
     dense, parts = pretrained(posts), []
     for name in (name for name in _SHARES if name in fitted):
         if name in _WEIGHTED:
@@ -75,7 +75,7 @@ def transform(posts: PostFeatures, fitted: Fitted) -> Vectors:
         else:
             vectors = dense[name] if name in dense else _sketched(posts.table, name)
             parts.append(whitened(vectors, **fitted[name]))
-    return np.hstack([l2_normalize(part) for part in parts])
+    return [l2_normalize(part) for part in parts]
 
 
 def pretrained(posts: PostFeatures, words: str = "word_vectors") -> dict[str, Vectors]:

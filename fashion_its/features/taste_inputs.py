@@ -2,14 +2,14 @@
 
 tokens    its words and pairs of words that other posts have too, and its id if owners share it
 content   its pretrained vectors, centred
-channels  the channels of `channels.py`, and then its traits
+channels  the channels of `channels.py`, and then its traits, in one byte a value
 """
 
 import numpy as np
 import polars as pl
-from jaxtyping import Float
+from jaxtyping import Float, Int8
 
-from fashion_its.features import caption_ngrams, channels, ngrams
+from fashion_its.features import caption_ngrams, channels, hubness, ngrams
 from fashion_its.features.arrays import (
     Fitted,
     LazyRows,
@@ -21,10 +21,10 @@ from fashion_its.features.arrays import (
 )
 from fashion_its.features.identity import id_digests
 from fashion_its.features.whitening import Vectors, centred, l2_normalize
+from fashion_its.runtime.precision import TRAIT_RANGE, quantised
 from fashion_its.storage.files import BFLOAT16, blocks
 
 _COUNTED = {"capitals": r"\p{Lu}", "digits": r"\p{Nd}", "marks": r"\p{P}", "other": r"\p{Lo}"}
-TRAITS = caption_ngrams.TRAITS + len(_COUNTED) + 2  # The last is the item's popularity.
 _MOST_WORDS, _COUNTED_POSTS, _CENTRED_POSTS = 1 << 17, 500_000, 8192
 _NEW_ITEM = 0.4  # Its log popularity over the mean. With less, trained items crowd it out.
 _HALF_TRUSTED_OWNERS = 50  # With this many, an item's own vector counts half as much as its words.
@@ -37,7 +37,7 @@ def fit(features: PostFeatures, rows: Rows) -> Fitted:
     sample = features.take(thinned(distinct, _CENTRED_POSTS))
     dense, traits = channels.pretrained(sample), _traits(sample.table).astype(np.float32)
     fitted = {
-        "channels": channels.fit(features, rows),
+        **_fit_channels(features, rows),
         "words": _fit_words(features.table[thinned(distinct, _COUNTED_POSTS)]),
         "trait_range": np.stack([traits.min(axis=0), traits.max(axis=0)]),
         "means": {
@@ -59,7 +59,7 @@ def refit(features: PostFeatures, rows: Rows, fitted: Fitted) -> Fitted:
     if "popularity" in fitted:
         changed["popularity"] = _fit_popularity(ids)
     if not is_mostly_shared(ids):  # Else the same items are in the fit, whoever is left out.
-        changed["channels"] = channels.fit(features, rows, like=fitted["channels"])
+        changed |= _fit_channels(features, rows, like=fitted["channels"])
     return fitted | changed
 
 
@@ -72,18 +72,21 @@ def tokens(fitted: Fitted) -> int:
 
 
 def transform(features: PostFeatures, fitted: Fitted) -> PostFeatures:
-    means, width = fitted.get("means", {}), sum(widths(fitted)) + TRAITS
+    means, sizes = fitted.get("means", {}), widths(fitted)
+    width = sum(sizes) + fitted["trait_range"].shape[1] + len(sizes) + 1
     ids = id_digests(features.table) if "popularity" in fitted else None
     popularity = np.zeros(len(features)) if ids is None else _popularity(ids, fitted["popularity"])
 
-    def frozen(rows: Rows) -> Vectors:
-        values = np.empty((len(rows), width), BFLOAT16)
+    def frozen(rows: Rows) -> Int8[np.ndarray, "posts width"]:
+        values = np.empty((len(rows), width), np.int8)
         for part in blocks(len(rows), 8 * width):
             posts = features.take(rows[part])
             # The metric's MLPs would give anything for, say, the first post without a photo.
             traits = _traits(posts.table).clip(*fitted["trait_range"])
-            views = channels.transform(posts, fitted["channels"]), traits
-            values[part] = np.column_stack([*views, popularity[rows[part]]])
+            views = channels.transform(posts, fitted["channels"])
+            hubs = hubness.transform(views, fitted["hubness"])
+            traits = np.column_stack([traits, hubs, popularity[rows[part]]]).astype(np.float32)
+            values[part] = quantised(np.hstack([*views, traits / TRAIT_RANGE]))
         return values
 
     def content(rows: Rows) -> Vectors:
@@ -99,6 +102,11 @@ def transform(features: PostFeatures, fitted: Fitted) -> PostFeatures:
         words={"tokens": _tokens(features.table, ids, fitted)},
         word_table=_token_table(fitted),
     )
+
+
+def _fit_channels(features: PostFeatures, rows: Rows, like: Fitted | None = None) -> Fitted:
+    of_channels = channels.fit(features, rows, like)
+    return {"channels": of_channels, "hubness": hubness.fit(features, rows, of_channels)}
 
 
 def _fit_words(table: pl.DataFrame) -> Fitted:

@@ -9,7 +9,7 @@ from fashion_its.features.arrays import Fitted, Rows
 Vectors = Float[np.ndarray, "posts _width"]
 _FITTED_POSTS, _FITTED_POSTS_AN_OWNER = 30_000, 100
 _SHRINKAGE = 0.4  # of the covariance within owners, towards a sphere of the same size
-_OF_TOTAL = 3.0  # With few owners, their means span too few directions to choose by alone.
+_OF_TOTAL = 1.0  # With few owners, their means span too few directions to choose by alone.
 
 
 def whole_owners(owners: pl.Series, rows: Rows, most: int = _FITTED_POSTS) -> Rows:

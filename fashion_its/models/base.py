@@ -3,9 +3,13 @@
 from typing import Any, ClassVar, NamedTuple
 
 import flax.linen as nn
+import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Bool, Float, Int, UInt32
+from jaxtyping import Array, Bool, Float, Int, Num, UInt32
 
+from fashion_its.runtime import precision
+
+Parts = tuple[Array, ...]  # of encoded posts: their columns, in order
 Profile = Any  # any tree of arrays
 Statistics = dict[str, Any]
 
@@ -23,14 +27,14 @@ class Batch(NamedTuple):
     """What an encoder sees. A missing photo is a row of zeros."""
 
     real: Bool[Array, " posts"]
-    dense: dict[str, Float[Array, "posts width"]]
+    dense: dict[str, Num[Array, "posts width"]]
     words: dict[str, Words]
 
 
 class History(NamedTuple):
     """One owner, as a metric sees it."""
 
-    posts: Float[Array, "posts width"]  # encoded
+    posts: Num[Array, "posts width"]  # encoded; floats, by the time that a metric sees them
     mask: Bool[Array, " posts"]  # False for padding, whose values mean nothing
     owner: Int[Array, ""]  # its number among the training owners, for metrics that keep a table
     rng: UInt32[Array, ""] | None = None  # random bits in training, and otherwise None
@@ -44,6 +48,8 @@ class Encoder(nn.Module):
 
     # What the host does to posts first: a name in `features/transforms.py`, or a `Transform`.
     transform: ClassVar[Any] = "none"
+    # True if its values are from -1 to 1, and may be kept in one byte each outside training.
+    quantised: ClassVar[bool] = False
 
     dtype: Any = jnp.float32  # of matrix products' operands
     training: bool = False
@@ -55,9 +61,17 @@ class Encoder(nn.Module):
 
     def __call__(
         self, batch: Batch, rng: UInt32[Array, " posts"] | None = None
-    ) -> Float[Array, "posts width"]:
-        """`rng` holds random bits for each post in training, and is None otherwise."""
+    ) -> Float[Array, "posts width"] | Parts:
+        """`rng` holds random bits for each post in training, and is None otherwise.
+
+        Columns that are not learned are best given as parts of their own, which training moves
+        about as they are, and finds no gradient for.
+        """
         raise NotImplementedError
+
+
+def joined(posts: Array | Parts) -> Float[Array, "*posts width"]:
+    return jnp.concatenate([precision.as_floats(x) for x in jax.tree.leaves(posts)], axis=-1)
 
 
 class Metric(nn.Module):
@@ -117,6 +131,14 @@ class Metric(nn.Module):
     def penalty(self, history: History) -> Float[Array, ""]:
         """Added to the loss for each row of the batch, undivided."""
         return jnp.zeros(())
+
+    def products(
+        self, rows: Float[Array, "rows width"], queries: Float[Array, "queries width"]
+    ) -> Float[Array, "rows queries"]:
+        """rows @ queries.T in the run's precision. `rows` must come from the profile."""
+        if self.training:
+            return precision.products(rows, queries, self.dtype)
+        return precision.dot("kd,qd->kq", rows, queries, self.dtype)
 
     def centred(self, posts: Float[Array, "*posts width"]) -> Float[Array, "*posts width"]:
         """Posts less a point in their midst, around which expanded distances cancel least."""

@@ -8,7 +8,16 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, UInt32
 
-from fashion_its.models.base import Batch, Encoder, History, Metric, Profile, Statistics
+from fashion_its.models.base import (
+    Batch,
+    Encoder,
+    History,
+    Metric,
+    Parts,
+    Profile,
+    Statistics,
+    joined,
+)
 
 # {"params": {"encoder": ..., "metric": ...}, "stats": {"encoder": ..., "metric": ...}}
 Variables = dict[str, dict[str, Any]]
@@ -29,6 +38,7 @@ class Method:
         posts, encoder = self.encoder.apply(
             {"stats": stats}, batch, rngs={"params": encoder_key}, mutable=["params"]
         )
+        posts = joined(posts)
         ages = [jnp.zeros(len(posts)) if ordered else None] * 2
         history = History(posts, batch.real, jnp.zeros((), jnp.int32), None, *ages)
         metric = self.metric.init(
@@ -39,11 +49,15 @@ class Method:
             "stats": {"encoder": stats, "metric": {"centre": jnp.zeros(posts.shape[1])}},
         }
 
-    def encode(
+    def encode(self, variables: Variables, batch: Batch) -> Float[Array, "posts width"]:
+        return joined(self.encode_parts(variables, batch))
+
+    def encode_parts(
         self, variables: Variables, batch: Batch, rng: UInt32[Array, " posts"] | None = None
-    ) -> Float[Array, "posts width"]:
+    ) -> Parts:
         rngs = _streams(None if rng is None else rng.sum())
-        return self.encoder.apply(_part(variables, "encoder"), batch, rng, rngs=rngs)  # type: ignore[return-value]
+        posts = self.encoder.apply(_part(variables, "encoder"), batch, rng, rngs=rngs)
+        return tuple(jax.tree.leaves(posts))
 
     def profiles(self, variables: Variables, histories: History) -> Profile:
         return self.each("profile", variables, histories, rng=histories.rng)

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, UInt32
 
-from fashion_its.models.base import Batch, Encoder, Words
+from fashion_its.models.base import Batch, Encoder, Parts, Words
 from fashion_its.models.layers import MLP, Dense, l2_normalize
 from fashion_its.runtime import tables
 from fashion_its.runtime.rng import fold_in
@@ -23,6 +23,7 @@ class TasteEncoder(Encoder):
     """
 
     transform: ClassVar[str] = "taste"
+    quantised: ClassVar[bool] = True
 
     width: int = 128
     tokens: int = 1
@@ -33,9 +34,7 @@ class TasteEncoder(Encoder):
         return (self.width, self.width)
 
     @nn.compact
-    def __call__(
-        self, batch: Batch, rng: UInt32[Array, " posts"] | None = None
-    ) -> Float[Array, "posts width"]:
+    def __call__(self, batch: Batch, rng: UInt32[Array, " posts"] | None = None) -> Parts:
         taste = self._of_tokens(batch.words["tokens"], len(batch.real), rng)
         if "content" in batch.dense:
             content = batch.dense["content"]
@@ -43,8 +42,7 @@ class TasteEncoder(Encoder):
         taste = l2_normalize(taste)
         onward = MLP((2 * self.width, self.width), self.dtype, gain=0.0, name="leads")
         leads = l2_normalize(taste + 0.1 * onward(taste * self.width**0.25))
-        encoded = jnp.hstack([taste, leads, batch.dense["channels"]])
-        return encoded if self.training else encoded.astype(jnp.bfloat16)
+        return taste, leads, batch.dense["channels"]
 
     def _of_tokens(
         self, tokens: Words, posts: int, rng: UInt32[Array, " posts"] | None

@@ -12,7 +12,7 @@ from fashion_its.models.base import History, Metric
 from fashion_its.models.layers import EXCLUDED, MLP, l2_normalize, masked_mean
 from fashion_its.models.ridge import ridge_weights
 from fashion_its.models.set_metrics import Queries, Scores, Weights
-from fashion_its.runtime.precision import dot
+from fashion_its.runtime.precision import TRAIT_RANGE, dot
 
 Part = Float[Array, "_posts _width"]
 _RIDGE = 0.6
@@ -60,8 +60,8 @@ class TasteMetric(Metric):
 
     def profile(self, history: History) -> TasteSet:
         mask = history.mask
-        _, leads, frozen, traits = self._split(jnp.where(mask[:, None], history.posts, 0))
-        frozen = jax.lax.stop_gradient(frozen)
+        parts = self._split(history.posts)
+        _, leads, frozen, traits = jax.tree.map(lambda x: jnp.where(mask[:, None], x, 0), parts)
         logits = self.of_post(traits, _recency(history))
         log_shares = nn.log_softmax(jnp.where(mask[:, None], logits, EXCLUDED), axis=0)
         _, mean, *votes = jnp.exp(log_shares).T
@@ -93,8 +93,8 @@ class TasteMetric(Metric):
         priors = jnp.vstack([priors, traits[:, -1]])
         score = dot("p,pq->q", profile.priors, priors, taste.dtype)
         score += profile.nearness * jnp.log(self._support(profile, taste).sum(axis=0))
-        for number, part in enumerate([taste, *jax.lax.stop_gradient(frozen)]):
-            cosine = dot("d,qd->q", profile.directions[number], part, self.dtype)
+        for number, part in enumerate([taste, *frozen]):
+            cosine = self.products(profile.directions[number][None], part)[0]
             linear, square = profile.weights[:, number]
             score += jnp.exp(gates[number]) * cosine * (linear + square * nn.relu(cosine))
             if number == 1:
@@ -109,7 +109,7 @@ class TasteMetric(Metric):
     def _support(self, profile: TasteSet, taste: Part) -> Weights:
         """αᵢ exp(γ leadᵢ·q). With log αᵢ as one more column, one product gives the exponent."""
         queries = jnp.hstack([taste, jnp.ones((len(taste), 1))])
-        return jnp.exp(dot("kd,qd->kq", profile.leads, queries, self.dtype))
+        return jnp.exp(self.products(profile.leads, queries))
 
     @property
     def _has_taste(self) -> bool:
@@ -121,7 +121,7 @@ class TasteMetric(Metric):
         if not self._has_taste:
             return l2_normalize(posts), l2_normalize(posts), [], jnp.zeros((len(posts), 1))
         taste, leads, *frozen, traits = jnp.split(posts, np.cumsum(self.channels), axis=1)
-        return taste, leads, frozen, jax.lax.stop_gradient(traits)
+        return taste, leads, *jax.lax.stop_gradient((frozen, traits * TRAIT_RANGE))
 
 
 def _coherence(posts: Part) -> Float[Array, ""]:

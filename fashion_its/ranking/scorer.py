@@ -9,7 +9,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax.sharding import Mesh
-from jaxtyping import Array, Bool, Float, Int
+from jaxtyping import Array, Bool, Float, Int, Num
 from tqdm import tqdm
 
 from fashion_its.errors import DivergedError
@@ -19,10 +19,11 @@ from fashion_its.models.method import Method, Variables, of_metric
 from fashion_its.runtime import hosts, tables
 from fashion_its.runtime import mesh as meshes
 from fashion_its.runtime.mesh import AXIS, REPLICATED, SHARDED
+from fashion_its.runtime.precision import as_floats, quantised
 from fashion_its.runtime.shapes import bucket, ceil_div, pad_rows, round_up
-from fashion_its.store.shards import Stored, as_floats, as_stored, host_batch
+from fashion_its.store.shards import Stored, as_stored, host_batch
 
-Encoded = Float[np.ndarray, "posts width"]
+Encoded = Num[np.ndarray, "posts width"]  # int8 if the encoder is `quantised`
 
 
 class Tiling(NamedTuple):
@@ -163,7 +164,7 @@ def require_finite(scores: np.ndarray) -> None:
 @functools.partial(jax.jit, static_argnums=(0, 1))
 def call(method: Method, name: str, variables: Variables, *arguments: Any) -> Any:
     """One of the metric's functions for a batch of owners."""
-    return method.each(name, variables, *arguments)
+    return method.each(name, variables, *jax.tree.map(as_floats, arguments))
 
 
 class Tile(NamedTuple):
@@ -199,7 +200,9 @@ def fold_tiles(fold: Callable[[Any, Tile], Any], state: Any, shard: Stored, size
 @functools.partial(jax.jit, static_argnums=(0, 1, 2))
 def _encode(method: Method, mesh: Mesh, sharded: bool, variables: Variables, batch: Batch) -> Array:
     def on_device(variables: Variables, batch: Batch) -> Array:
-        return jax.lax.all_gather(method.encode(variables, batch), AXIS, tiled=True)
+        posts = method.encode(variables, batch)
+        posts = quantised(posts) if method.encoder.quantised else posts
+        return jax.lax.all_gather(posts, AXIS, tiled=True)
 
     specs = (tables.specs(variables, sharded), SHARDED)
     return meshes.shard_map(on_device, mesh, specs, REPLICATED)(variables, batch)

@@ -1,6 +1,7 @@
-"""The one matrix product: operands in a chosen type, always accumulated in float32."""
+"""Number types: how values are stored, and the one matrix product, which sums in float32."""
 
 import functools
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -8,6 +9,22 @@ from jax.typing import DTypeLike
 from jaxtyping import Array, Float
 
 from fashion_its.errors import InputError
+
+_INT8_STEP = 1 / 128
+TRAIT_RANGE = 8  # A post's traits are divided by this, to be `quantised` beside unit vectors.
+
+
+def quantised(values: Any) -> Any:
+    """Values from -1 to 1 as int8. It costs a cosine of unit vectors about 0.003."""
+    return (values / _INT8_STEP).round().clip(-127, 127).astype("int8")
+
+
+def as_floats(stored: Array) -> Array:
+    """What `quantised` values, or the bits of bfloat16, stand for. Floats stay as they are."""
+    if stored.dtype == jnp.int8:
+        return (stored.astype(jnp.float32) * _INT8_STEP).astype(jnp.bfloat16)
+    is_bits = stored.dtype == jnp.uint16
+    return jax.lax.bitcast_convert_type(stored, jnp.bfloat16) if is_bits else stored
 
 
 def on_cpu() -> bool:
@@ -36,6 +53,25 @@ def dot(subscripts: str, a: Array, b: Array, dtype: DTypeLike) -> Array:
     # Naming the algorithm, unlike a cast, holds for the backward products too.
     algorithm = jax.lax.DotAlgorithmPreset.BF16_BF16_F32
     return jnp.einsum(subscripts, a, b, precision=algorithm, preferred_element_type=jnp.float32)
+
+
+def products(
+    rows: Float[Array, "rows width"], queries: Float[Array, "queries width"], dtype: DTypeLike
+) -> Float[Array, "rows queries"]:
+    """rows @ queries.T, to be differentiated under a `vmap` over rows. It is then one `matmul`.
+
+    Left to itself, XLA's CPU backend transposes the large result's gradient, in float32.
+    """
+    plain = functools.partial(dot, "kd,qd->kq", dtype=dtype)
+    mapped = jax.custom_batching.custom_vmap(plain)
+
+    @mapped.def_vmap
+    def for_all(_: int, is_mapped: list[bool], rows: Array, queries: Array) -> tuple[Array, bool]:
+        if not is_mapped[1]:
+            return matmul(rows, queries.T, dtype), True
+        return jax.vmap(plain, (0 if is_mapped[0] else None, 0))(rows, queries), True
+
+    return mapped(rows, queries)
 
 
 def matmul(

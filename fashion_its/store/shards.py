@@ -2,19 +2,19 @@
 
 from typing import Any, NamedTuple
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jax.sharding import Mesh
-from jaxtyping import Array, Bool, Float, Int, UInt16
+from jaxtyping import Array, Bool, Int, Num, UInt16
 
 from fashion_its.features.arrays import PostFeatures, Ragged, copied
 from fashion_its.models.base import Batch, Words
 from fashion_its.runtime import mesh as meshes
+from fashion_its.runtime.precision import as_floats
 from fashion_its.runtime.shapes import bucket, ceil_div, pad_rows
 from fashion_its.storage.files import BFLOAT16
 
-Stored = UInt16[Array, "*posts _"] | Float[Array, "*posts _"]  # see `as_stored`
+Stored = Num[Array, "*posts _"]  # see `as_stored`
 
 
 class WordLists(NamedTuple):
@@ -40,11 +40,15 @@ class WordCapacity(NamedTuple):
     distinct: Any
 
 
-def as_stored(rows: Float[np.ndarray, "posts width"], keep_float32: bool) -> np.ndarray:
+def as_stored(rows: Num[np.ndarray, "posts width"], keep_float32: bool) -> np.ndarray:
     """The bits of bfloat16, which halves the store, unless the features need their float32."""
     if rows.dtype == BFLOAT16:
         return rows.view(np.uint16)
-    return rows if keep_float32 else copied(rows, BFLOAT16).view(np.uint16)
+    return rows if keep_float32 or rows.dtype == np.int8 else copied(rows, BFLOAT16).view(np.uint16)
+
+
+def stored_types(features: PostFeatures, keep_float32: bool) -> dict[str, np.dtype]:
+    return {name: as_stored(rows[:1], keep_float32).dtype for name, rows in features.dense.items()}
 
 
 def build_store(
@@ -103,8 +107,8 @@ def gather(
     words, needed = {}, {}
     for (field, lists), capacity in zip(sorted(store.words.items()), capacities, strict=True):
         words[field], needed[field] = _pack_words(store.word_table, lists, rows, real, capacity)
-    batch = Batch(real, {name: as_floats(bits) for name, bits in dense.items()}, words)
-    return batch, tuple(needed.values())
+    dense = {name: x if x.dtype == jnp.int8 else as_floats(x) for name, x in dense.items()}
+    return Batch(real, dense, words), tuple(needed.values())
 
 
 def _pack_words(
@@ -151,7 +155,3 @@ def host_batch(features: PostFeatures, start: int, posts: int, tokens: dict[str,
 
 def _take(array: Array, rows: Array) -> Array:
     return jnp.take(array, rows, axis=0, mode="clip")
-
-
-def as_floats(rows: Stored) -> Float[Array, "*posts _"]:
-    return jax.lax.bitcast_convert_type(rows, jnp.bfloat16) if rows.dtype == jnp.uint16 else rows

@@ -15,7 +15,7 @@ from jax.sharding import Mesh, NamedSharding
 from fashion_its.runtime import tables
 from fashion_its.runtime.mesh import REPLICATED, SHARDED
 from fashion_its.runtime.precision import dot, on_cpu
-from fashion_its.store.shards import Store, WordLists
+from fashion_its.store.shards import Store, WordLists, stored_types
 from fashion_its.training.job import Job
 from fashion_its.training.step import run_steps
 
@@ -56,8 +56,9 @@ def trace_step(job: Job, mesh: Mesh) -> Any:
         return jax.ShapeDtypeStruct(shape, dtype, sharding=NamedSharding(mesh, specs))
 
     rows, features = placement.rows_per_device * mesh.size, job.inputs
+    types = stored_types(features, job.modalities.needs_float32)
     store = Store(
-        {name: array((rows, x.shape[1]), np.uint16, SHARDED) for name, x in features.dense.items()},
+        {n: array((rows, x.shape[1]), types[n], SHARDED) for n, x in features.dense.items()},
         {
             field: WordLists(
                 array((rows + mesh.size,), np.int32, SHARDED),

@@ -12,7 +12,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int, UInt32
 
-from fashion_its.models.base import History, Profile
+from fashion_its.models.base import History, Parts, Profile, joined
 from fashion_its.models.layers import NARROW
 from fashion_its.models.method import Method, Variables, with_centre
 from fashion_its.models.objectives import Objective
@@ -98,7 +98,7 @@ class Loss:
         tile_words = jax.tree.map(jnp.zeros_like, words)
 
         # Profile, around the mean positive, where expanded distances lose the fewest digits.
-        sets = self._sets(encoded[:count], anchors.places, batch, index)
+        sets = self._sets(tuple(x[:count] for x in encoded), anchors.places, batch, index)
         weights = sets.is_positive / (batch.positives >= 0).sum()
         centre = jax.lax.stop_gradient((sets.positives * weights[..., None]).sum(axis=(0, 1)))
         variables = with_centre(variables, centre := jax.lax.psum(centre, AXIS))
@@ -122,7 +122,7 @@ class Loss:
                     waiting = jax.tree.map(lambda x: x[count:], posts)
                     total, tile_words = self._stream(variables, store, meet, total, waiting, labels)
                 else:
-                    total = meet(total, encoded[count:], labels)
+                    total = meet(total, joined(tuple(x[count:] for x in encoded)), labels)
             total = self._merge(total)
 
         # Reduce.
@@ -135,35 +135,35 @@ class Loss:
 
     def _encode(
         self, variables: Variables, store: Store, posts: Posts, capacity: Words
-    ) -> tuple[Float[Array, "posts width"], Words]:
+    ) -> tuple[Parts, Words]:
         inputs, needed = gather(store, posts.rows, capacity, posts.fetched)
-        encoded = self.method.encode(variables, inputs, posts.rng)
-        return encoded.astype(jnp.promote_types(encoded.dtype, jnp.float32)), needed
+        parts = self.method.encode_parts(variables, inputs, posts.rng)
+        return tuple(x.astype(jnp.float32) if x.dtype == jnp.bfloat16 else x for x in parts), needed
 
     def _sets(
-        self,
-        encoded: Float[Array, "anchors width"],
-        places: Int[Array, " anchors"],
-        batch: BatchIndices,
-        index: Index,
+        self, encoded: Parts, places: Int[Array, " anchors"], batch: BatchIndices, index: Index
     ) -> Sets:
         """Brings each encoded anchor to the device that profiles its row of the batch."""
         (size, slots), devices = batch.anchors.shape, self.placement.devices
-        if devices > 1 or len(encoded) != size * slots:
-            blank = jnp.zeros((size * slots, encoded.shape[1]), encoded.dtype)
-            encoded = blank.at[places].set(encoded, mode="drop")
-        posts = encoded.reshape(size, slots, -1)
-        if devices > 1:  # Rows that pad the batch repeat its last.
-            posts = jnp.pad(posts, ((0, -size % devices), (0, 0), (0, 0)), mode="edge")
-            posts = jax.lax.psum_scatter(posts, AXIS, tiled=True)
-        rows = jax.lax.axis_index(AXIS) * len(posts) + jnp.arange(ceil_div(size, devices))
+        rows = jax.lax.axis_index(AXIS) * ceil_div(size, devices)
+        rows += jnp.arange(ceil_div(size, devices))
         is_real, rows = rows < size, jnp.minimum(rows, size - 1)
         mask = batch.anchors[rows] >= 0
-        # Padding looks like a post, so that no metric meets a zero vector.
-        posts = jnp.where(mask[..., None], posts, jax.lax.stop_gradient(posts[:, :1]))
-
         cuts = [batch.history.shape[1], batch.history.shape[1] + batch.positives.shape[1]]
-        history, positives, negatives = jnp.split(posts, cuts, axis=1)
+
+        def delivered(part: Array) -> list[Array]:
+            if devices > 1 or len(part) != size * slots:
+                blank = jnp.zeros((size * slots, part.shape[1]), part.dtype)
+                part = blank.at[places].set(part, mode="drop")
+            posts = part.reshape(size, slots, -1)
+            if devices > 1:  # Rows that pad the batch repeat its last.
+                posts = jnp.pad(posts, ((0, -size % devices), (0, 0), (0, 0)), mode="edge")
+                posts = jax.lax.psum_scatter(posts, AXIS, tiled=True)
+            # Padding looks like a post, so that no metric meets a zero vector.
+            posts = jnp.where(mask[..., None], posts, jax.lax.stop_gradient(posts[:, :1]))
+            return jnp.split(posts, cuts, axis=1)
+
+        history, positives, negatives = map(joined, zip(*map(delivered, encoded), strict=True))
         in_history, is_positive, is_negative = jnp.split(mask, cuts, axis=1)
         rng = fold_in(batch.rng, _PROFILE, rows)
         ages = () if batch.ages is None else jnp.unstack(batch.ages[rows], axis=2)
@@ -225,7 +225,7 @@ class Loss:
         @functools.partial(jax.checkpoint, prevent_cse=False, policy=policy)
         def one_tile(total: Accumulator, tile: tuple[Posts, Array]) -> tuple[Accumulator, Words]:
             encoded, needed = self._encode(variables, store, tile[0], capacity)
-            return meet(total, encoded, tile[1]), needed
+            return meet(total, joined(encoded), tile[1]), needed
 
         tiles = jax.tree.map(lambda x: x.reshape(count, -1, *x.shape[1:]), (pool, labels))
         total, needed = jax.lax.scan(one_tile, total, tiles)

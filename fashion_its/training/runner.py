@@ -13,7 +13,7 @@ from fashion_its.runtime import mesh as meshes
 from fashion_its.runtime import tables
 from fashion_its.store.index import Index
 from fashion_its.store.sampler import Sampler
-from fashion_its.store.shards import as_stored, build_store
+from fashion_its.store.shards import as_stored, build_store, stored_types
 from fashion_its.training import costs
 from fashion_its.training.job import Job
 from fashion_its.training.loss import Fetched
@@ -31,9 +31,8 @@ class Runner:
         self._shapes = jax.eval_shape(lambda same: same, state)
         self._seed = np.asarray(state.seed)
         wide = job.modalities.needs_float32
-        dense_bytes = sum(
-            (4 if wide else 2) * rows.shape[1] for rows in job.training_inputs.dense.values()
-        )
+        dense, types = job.training_inputs.dense, stored_types(job.training_inputs, wide)
+        dense_bytes = sum(types[name].itemsize * dense[name].shape[1] for name in dense)
         fits = dense_bytes * placement.rows_per_device <= _STORE_SHARE * meshes.device_memory()
         where = job.config.train.store
         self._on_host = bool(dense_bytes) and (where == "host" or (where == "auto" and not fits))

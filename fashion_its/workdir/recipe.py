@@ -165,4 +165,4 @@ def encoded_width(encoder: Encoder, batch: Any, stats: Any) -> int:
             {"stats": stats}, batch, rngs={"params": jax.random.key(0)}, mutable=True
         )
 
-    return jax.eval_shape(encode)[0].shape[1]
+    return sum(part.shape[1] for part in jax.tree.leaves(jax.eval_shape(encode)[0]))

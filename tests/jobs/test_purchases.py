@@ -100,7 +100,7 @@ def test_the_gallery_and_match_take_ids(shop, tmp_path):
 def test_an_item_is_stored_once_and_is_small(shop):
     encoded = Trained(shop / "run").encoded_posts()
     assert len(encoded) == 480
-    assert encoded[0].nbytes + 2 * 2 * (128 - 16) <= 2560
+    assert encoded[0].nbytes + 2 * (128 - 16) <= 2560
 
 
 def test_its_own_test_is_the_same_however_the_data_is_named(shop):

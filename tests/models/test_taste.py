@@ -4,6 +4,7 @@ import jax
 import numpy as np
 import pytest
 
+from fashion_its.features import hubness
 from fashion_its.models import History
 from fashion_its.models.ridge import ridge_weights
 from fashion_its.models.taste_metric import TasteMetric
@@ -20,7 +21,7 @@ def unit(x):
 
 def encoded(rng, count):
     parts = [unit(rng.standard_normal((count, width))) for width in CHANNELS]
-    return np.hstack([*parts, rng.standard_normal((count, TRAITS))]).astype(np.float32)
+    return np.hstack([*parts, rng.standard_normal((count, TRAITS)) / 8]).astype(np.float32)
 
 
 def mlp(params, *parts):
@@ -32,6 +33,7 @@ def mlp(params, *parts):
 def literal_score(params, posts, age, days, query):
     _, leads, *frozen, traits = np.split(posts.astype(float), np.cumsum(CHANNELS), axis=1)
     taste, _, *channels, own = np.split(query.astype(float), np.cumsum(CHANNELS))
+    traits, own = 8 * traits, 8 * own
     ages = np.stack([age, days], axis=1)
     shares = np.exp(
         mlp(params["of_post"], traits, np.hstack([np.log1p(ages), 2 * ages.clip(0, 1)]))
@@ -98,3 +100,10 @@ def test_a_step_moves_either_the_encoder_or_the_metric():
         after = runner.state_on_host().variables["params"]
         equal = {k: jax.tree.all(jax.tree.map(np.array_equal, before[k], after[k])) for k in after}
         assert equal == {"encoder": True, "metric": True} | {learning: False}
+
+
+def test_a_post_near_many_owners_is_a_hub_but_one_near_a_single_owner_is_not():
+    owners = unit(np.eye(8, 9) + np.eye(9)[8]).astype(np.float32)
+    posts = np.eye(9, dtype=np.float32)[[8, 0]]
+    fitted = {"owners": owners, "mean": np.zeros(1), "spread": np.ones(1)}
+    np.testing.assert_allclose(hubness.transform([posts], fitted), [[0.5**0.5], [0]], atol=1e-6)
