@@ -19,6 +19,7 @@ from fashion_its.features.whitening import (
     whitened,
     whole_owners,
 )
+from fashion_its.runtime.shapes import bucket
 
 WIDTH = 2280  # With 2 x 128 values of taste and the traits, a post is within 2,560 bytes.
 # Each channel's share of the width, in their stored order. The first says most plainly what a post
@@ -27,7 +28,7 @@ _SHARES = {"words": 12, "image": 16, "tags": 6, "sentence": 8, "word_vectors": 6
 _SHARES |= {"spelling": 16, "marks": 8, "shape": 8}
 _SKETCHED = {"shape": 1024, "spelling": 2048, "marks": 1024}  # widths before the projection
 _WEIGHTED = ("words", "tags")
-_MOST_FITTED_POSTS = 20_000
+_MOST_FITTED_POSTS, _LEAST_SKETCH = 20_000, 256
 _PLACES = 4  # of a weighted n-gram. With one, a short caption may equal an unrelated one.
 
 
@@ -36,23 +37,32 @@ def fit(features: PostFeatures, rows: Rows, like: Fitted | None = None) -> Fitte
     sample = features.take(whole_owners(features.table["owner"][rows], rows, _MOST_FITTED_POSTS))
     owners = sample.table["owner"].rle_id().to_numpy().astype(np.int64)
     dense, fitted = pretrained(sample), {}
-    wanted = {name: width(like[name]) for name in like} if like else _allot(sample.table, dense)
+    most = bucket(len(sample), _LEAST_SKETCH)  # A few posts span no more, and are fitted quickly.
+    sketches = {name: min(size, most) for name, size in _SKETCHED.items()}
+    wanted = _allot(sample.table, dense, sketches)
+    if like:
+        wanted = {name: width(like[name]) for name in like}
+        sketches = {name: len(like[name]["mean"]) for name in sketches if name in like}
     for name, size in wanted.items():
         if name in _WEIGHTED:
             fitted[name] = _fit_weights(sample.table, name, owners) | {"width": np.int32(size)}
         else:
-            vectors = dense[name] if name in dense else _sketched(sample.table, name)
+            vectors = (
+                dense[name] if name in dense else _sketched(sample.table, name, sketches[name])
+            )
             fitted[name] = fit_discriminant(vectors, owners, size)
     return fitted
 
 
-def _allot(table: pl.DataFrame, dense: dict[str, Vectors]) -> dict[str, int]:
+def _allot(
+    table: pl.DataFrame, dense: dict[str, Vectors], sketches: dict[str, int]
+) -> dict[str, int]:
     """Divides the width among the channels that the posts have."""
     has_text, has_tags = table.select(
         (caption() != "").any(), (pl.col("hashtags").list.len() > 0).any()
     ).row(0)
     most = {name: vectors.shape[1] for name, vectors in dense.items()}
-    most |= (_SKETCHED | {"words": WIDTH}) if has_text else {}
+    most |= (sketches | {"words": WIDTH}) if has_text else {}
     most |= {"tags": WIDTH} if has_tags else {}
     total = sum(_SHARES[name] for name in most)
     return {name: min(WIDTH * _SHARES[name] // total // 8 * 8, most[name]) for name in most}
@@ -71,9 +81,10 @@ def transform(posts: PostFeatures, fitted: Fitted) -> list[Vectors]:
     dense, parts = pretrained(posts), []
     for name in (name for name in _SHARES if name in fitted):
         if name in _WEIGHTED:
-            parts.append(_sketched(posts.table, name, fitted[name]))
+            parts.append(_sketched(posts.table, name, width(fitted[name]), fitted[name]))
         else:
-            vectors = dense[name] if name in dense else _sketched(posts.table, name)
+            size = len(fitted[name]["mean"])
+            vectors = dense[name] if name in dense else _sketched(posts.table, name, size)
             parts.append(whitened(vectors, **fitted[name]))
     return [l2_normalize(part) for part in parts]
 
@@ -93,8 +104,7 @@ def pretrained(posts: PostFeatures, words: str = "word_vectors") -> dict[str, Ve
     return views
 
 
-def _sketched(table: pl.DataFrame, view: str, fitted: Fitted | None = None) -> Vectors:
-    size = width(fitted) if fitted else _SKETCHED[view]
+def _sketched(table: pl.DataFrame, view: str, size: int, fitted: Fitted | None = None) -> Vectors:
     vectors = np.empty((len(table), size), np.float32)
     for rows, grams in caption_ngrams.of_posts(table, (view,)):
         weights: Any = 1.0

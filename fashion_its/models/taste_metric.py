@@ -18,8 +18,8 @@ Part = Float[Array, "_posts _width"]
 _RIDGE = 0.6
 _SHARPEST = 30.0  # exp(-2 x this) is still a float32
 # A history of one post asks for more like it, in its colour too, though a colour tells no owner
-# from another. This weight is not learned, and fades with the square of the set's size.
-_LIKENESS = 6.0
+# from another. This weight is not learned, and fades with the fourth power of the set's size.
+_LIKENESS = 16.0
 _PRIORS = 4  # the rank of the term that matches a query's traits to a set's
 _FIRST_WEIGHTS = {"mean": 2.0, "channels": 6.0}  # the latter for all of them together
 
@@ -83,7 +83,7 @@ class TasteMetric(Metric):
             [l2_normalize(direction) for direction in directions],
             jnp.array(first) * jnp.stack([jnp.exp(linear), 0.3 * jnp.exp(square)]),
             1 + priors,
-            _LIKENESS / jnp.maximum(mask.sum(), 1) ** 2,
+            _LIKENESS / jnp.maximum(mask.sum(), 1.0) ** 4,
         )
 
     def score(self, profile: TasteSet, queries: Queries) -> Scores:

@@ -52,7 +52,7 @@ def literal_score(params, posts, age, days, query):
     weighted = 2 * (np.exp(chosen[:3]) * c + 0.3 * np.exp(chosen[3:6]) * c.clip(0) ** 2)
     nearest = np.exp(chosen[-1]) * np.log(alpha @ np.exp(gamma * leads @ taste))
     priors = (1 + chosen[6:-2]) @ np.append(of_query[3:], own[-1])
-    return nearest + np.exp(of_query[:3]) @ weighted + priors + 6 * c[1] / len(posts) ** 2
+    return nearest + np.exp(of_query[:3]) @ weighted + priors + 16 * c[1] / len(posts) ** 4
 
 
 @pytest.mark.parametrize("size", [1, 7, 80])
