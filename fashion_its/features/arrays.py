@@ -19,6 +19,7 @@ Rows = Int[np.ndarray, " _"]
 Fitted = dict[str, Any]  # a tree of arrays, fitted to the training posts on the host
 GIVEN = "given"  # the `FeatureSettings.image` of a table's own image_features
 TEXT_FIELDS = ("hashtags", "title")
+SHARED_FROM = 1.5  # owners an item
 _IN_MEMORY_BYTES = 256 << 20
 
 
@@ -176,4 +177,4 @@ def caption() -> pl.Expr:
 
 def is_mostly_shared(ids: pl.Series) -> bool:
     """Whether these interactions' items have several owners as a rule, not as an exception."""
-    return len(ids) > 1.5 * ids.n_unique()
+    return len(ids) > SHARED_FROM * ids.n_unique()

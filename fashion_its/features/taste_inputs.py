@@ -11,6 +11,7 @@ from jaxtyping import Float, Int8
 
 from fashion_its.features import caption_ngrams, channels, hubness, ngrams
 from fashion_its.features.arrays import (
+    SHARED_FROM,
     Fitted,
     LazyRows,
     PostFeatures,
@@ -61,6 +62,10 @@ def refit(features: PostFeatures, rows: Rows, fitted: Fitted) -> Fitted:
     if not is_mostly_shared(ids):  # Else the same items are in the fit, whoever is left out.
         changed |= _fit_channels(features, rows, like=fitted["channels"])
     return fitted | changed
+
+
+def is_of_shared_items(fitted: Fitted) -> bool:
+    return "popularity" in fitted and bool(fitted["popularity"]["owners"].mean() > SHARED_FROM)
 
 
 def widths(fitted: Fitted) -> tuple[int, ...]:

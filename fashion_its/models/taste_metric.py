@@ -20,6 +20,9 @@ _SHARPEST = 30.0  # exp(-2 x this) is still a float32
 # A history of one post asks for more like it, in its colour too, though a colour tells no owner
 # from another. This weight is not learned, and fades with the fourth power of the set's size.
 _LIKENESS = 16.0
+# A training set has only a sample of the older purchases. In a whole history, they count together
+# for no more than this many, or they would drown the latest.
+_OLD_PURCHASES = 3
 _PRIORS = 4  # the rank of the term that matches a query's traits to a set's
 _FIRST_WEIGHTS = {"mean": 2.0, "channels": 6.0}  # the latter for all of them together
 
@@ -45,6 +48,7 @@ class TasteMetric(Metric):
 
     channels: tuple[int, ...] = ()  # widths: taste, leads, and the frozen ones; then come traits
     hidden: int = 16
+    recent_purchases: int = 0  # the size of a training set, if owners share items
 
     def setup(self) -> None:
         count = len(self.channels) - 1 if self._has_taste else 1
@@ -63,6 +67,11 @@ class TasteMetric(Metric):
         parts = self._split(history.posts)
         _, leads, frozen, traits = jax.tree.map(lambda x: jnp.where(mask[:, None], x, 0), parts)
         logits = self.of_post(traits, _recency(history))
+        size = mask.sum(keepdims=True)
+        if self.recent_purchases and history.age is not None and not self.training:
+            is_old = mask & (history.age >= self.recent_purchases)
+            logits -= is_old[:, None] * jnp.log(jnp.maximum(is_old.sum() / _OLD_PURCHASES, 1))
+            size = jnp.minimum(size, self.recent_purchases)
         log_shares = nn.log_softmax(jnp.where(mask[:, None], logits, EXCLUDED), axis=0)
         _, mean, *votes = jnp.exp(log_shares).T
         blends = [mean, *(ridge_weights(*pair, _RIDGE) for pair in zip(frozen, votes, strict=True))]
@@ -71,7 +80,7 @@ class TasteMetric(Metric):
         ]
 
         coherence = 3 * jnp.stack([_coherence(x) for x in jax.lax.stop_gradient((leads, *frozen))])
-        chosen = self.of_set(coherence, mask.sum(keepdims=True) ** -0.5, masked_mean(traits, mask))
+        chosen = self.of_set(coherence, size**-0.5, masked_mean(traits, mask))
         count = len(directions)
         linear, square, priors, (sharpness, nearness) = jnp.split(
             chosen, [count, 2 * count, len(chosen) - 2]

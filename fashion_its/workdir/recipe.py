@@ -13,7 +13,7 @@ from fashion_its.configs import Config, load_config, override
 from fashion_its.configs.loading import flatten
 from fashion_its.datasets import sources, synthetic
 from fashion_its.errors import InputError
-from fashion_its.features import extract, identity, word_vectors
+from fashion_its.features import extract, identity, taste_inputs, word_vectors
 from fashion_its.features.arrays import GIVEN, FeatureSettings, PostFeatures, Rows
 from fashion_its.features.transforms import TRANSFORMS, Transform
 from fashion_its.models.base import Encoder, Statistics
@@ -139,6 +139,8 @@ def build_method(
     encoder = build_encoder(config, fitted)
     channels = encoder.learned_channels + transform_of(encoder).widths(fitted) if fitted else ()
     offered = {"owners": owners, "width": width, "channels": channels}
+    if fitted and taste_inputs.is_of_shared_items(fitted):
+        offered["recent_purchases"] = config.train.set_size
     metric = registry.build(
         "model.metric", config.model.metric, config.model.options.to_dict(), offered
     )

@@ -72,6 +72,16 @@ def test_the_metric_equals_its_formula_whatever_the_padding_holds(size):
     np.testing.assert_allclose(metric.apply({"params": params}, method=score), expected, atol=2e-3)
 
 
+def test_a_long_past_does_not_drown_the_latest_purchases():
+    rng, metric = np.random.default_rng(0), TasteMetric(channels=CHANNELS, recent_purchases=2)
+    age = np.arange(60, dtype=np.float32)
+    history = History(np.tile(encoded(rng, 1), (60, 1)), age >= 0, np.int32(0), None, age, age)
+    shares, _ = metric.init_with_output(
+        jax.random.key(0), method=lambda m: m.explain(m.profile(history), encoded(rng, 1))
+    )
+    np.testing.assert_allclose([*shares[:2, 0], shares[2:].sum()], [0.2, 0.2, 0.6], rtol=1e-4)
+
+
 @pytest.mark.parametrize("scale", [1.0, 1e-19, 0.0])
 def test_ridge_weights_hold_for_the_tiny_gradients_of_an_easy_set(scale):
     posts = unit(np.random.default_rng(0).standard_normal((5, 4))).astype(np.float32)
