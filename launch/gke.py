@@ -40,7 +40,8 @@ def tpu_slice(flags: argparse.Namespace) -> Hardware:
         "cloud.google.com/gke-tpu-accelerator": flags.tpu,
         "cloud.google.com/gke-tpu-topology": flags.topology,
     }
-    return Hardware(chips // per_host, {"google.com/tpu": per_host}, selector, job.DETECT_CLUSTER)
+    variables = job.DETECT_CLUSTER | job.ON_TPUS
+    return Hardware(chips // per_host, {"google.com/tpu": per_host}, selector, variables)
 
 
 def gpu_nodes(flags: argparse.Namespace) -> Hardware:
@@ -53,7 +54,7 @@ def gpu_nodes(flags: argparse.Namespace) -> Hardware:
         flags.hosts,
         {"nvidia.com/gpu": flags.chips_per_host},
         {"cloud.google.com/gke-accelerator": flags.gpu},
-        job.explicit_cluster(coordinator, flags.hosts) | driver,
+        job.explicit_cluster(coordinator, flags.hosts) | driver | job.ON_GPUS,
     )
 
 
@@ -63,7 +64,7 @@ def literal(text: str) -> str:
 
 
 def pod_spec(flags: argparse.Namespace, hardware: Hardware) -> Manifest:
-    variables = hardware.variables | flags.env
+    variables = hardware.variables | job.carried_files(flags) | flags.env
     env: list[Manifest] = [{"name": k, "value": literal(v)} for k, v in variables.items()]
     if flags.gpu:
         index = {"fieldRef": {"fieldPath": POD_INDEX}}
@@ -193,6 +194,7 @@ def parser() -> argparse.ArgumentParser:
         metavar="LABEL=VALUE",
         help="such as a reservation's label (repeatable)",
     )
+    job.add_file_flag(parser)
     job.add_passthrough(parser, "kubectl", example="--namespace=ml")
     return parser
 

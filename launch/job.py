@@ -1,12 +1,14 @@
 """What every launcher shares: the flags, the meaning of exit codes and the rule for restarts."""
 
 import argparse
+import json
 import logging
 import re
 import shutil
 import signal
 import sys
 from collections.abc import Callable
+from pathlib import Path
 
 PROGRAM = "fashion-its"
 
@@ -17,6 +19,9 @@ PREEMPTED = 75
 HOPELESS = (BAD_INPUT, CANNOT_GO_ON)
 
 DETECT_CLUSTER = {"FASHION_ITS_DISTRIBUTED": "auto"}
+# Unless its platform is named, JAX takes the CPU when an accelerator fails to start.
+ON_TPUS, ON_GPUS = {"JAX_PLATFORMS": "tpu,cpu"}, {"JAX_PLATFORMS": "cuda,cpu"}
+MOST_CARRIED_BYTES = 100_000  # Linux allows a variable 128 KiB.
 
 log = logging.getLogger("launch")
 
@@ -130,13 +135,35 @@ def require_bucket_outputs(command: list[str]) -> None:
             raise LaunchError(f"{flag}={path} would be lost with its container. Use a gs:// path.")
 
 
+def add_file_flag(parser: argparse.ArgumentParser) -> None:
+    about = "a file to carry besides those in the command, such as a plug-in's import (repeatable)"
+    parser.add_argument("--file", action="append", default=[], help=about)
+
+
+def carried_files(flags: argparse.Namespace) -> dict[str, str]:
+    """The variable from which each container gets the user's config and plug-in files."""
+    found = (re.fullmatch(r"(?:--[^=]*=)?(.+\.py)(?::\w+)?", word) for word in flags.command)
+    named = [match[1] for match in found if match and Path(match[1]).is_file()]
+    texts = {}
+    for name in [*named, *flags.file]:
+        if Path(name).is_absolute() or ".." in Path(name).parts:
+            raise LaunchError(f"To be carried, {name} must be named by a path under this folder.")
+        try:
+            texts[name] = Path(name).read_text(encoding="utf-8-sig")
+        except (OSError, UnicodeError) as error:
+            raise LaunchError(f"Cannot read {name} as UTF-8 text: {error}") from error
+    if len(packed := json.dumps(texts)) > MOST_CARRIED_BYTES:
+        raise LaunchError(f"Files of over {MOST_CARRIED_BYTES:,} bytes must be in the image.")
+    return {"FASHION_ITS_FILES": packed} if texts else {}
+
+
 def explicit_cluster(coordinator: str, processes: int) -> dict[str, str]:
     """Each process also needs its own FASHION_ITS_PROCESS_ID."""
     return {"FASHION_ITS_COORDINATOR": coordinator, "FASHION_ITS_PROCESSES": str(processes)}
 
 
 def use_gpus(first: int, count: int) -> dict[str, str]:
-    return {"JAX_LOCAL_DEVICE_IDS": ",".join(str(first + i) for i in range(count))}
+    return ON_GPUS | {"JAX_LOCAL_DEVICE_IDS": ",".join(str(first + i) for i in range(count))}
 
 
 def run_with_restarts(attempt: Callable[[], int], max_restarts: int) -> int:

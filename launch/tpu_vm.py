@@ -33,7 +33,8 @@ def pull_script(image: str) -> str:
 
 def run_script(flags: argparse.Namespace) -> str:
     """Safe to repeat, since gcloud runs a command again when its connection drops."""
-    variables = [f"--env={k}={v}" for k, v in (job.DETECT_CLUSTER | flags.env).items()]
+    values = job.DETECT_CLUSTER | job.ON_TPUS | job.carried_files(flags) | flags.env
+    variables = [f"--env={k}={v}" for k, v in values.items()]
     options = ["--detach", f"--name={CONTAINER}", "--privileged", "--network=host"]
     options += [f"--stop-timeout={flags.grace_seconds}", *variables]
     start = f"{DOCKER} run {shlex.join([*options, flags.image, *flags.command])}"
@@ -180,6 +181,7 @@ def parser() -> argparse.ArgumentParser:
     add("--keep", action="store_true", help="do not delete the TPU at the end")
     add("--adopt", action="store_true", help="take over an existing request of this name")
     add("--poll-seconds", type=job.at_least(0), default=30, help="default: %(default)s")
+    job.add_file_flag(parser)
     job.add_passthrough(parser, "create", example="--reserved")
     job.add_passthrough(parser, "ssh", example="--internal-ip")
     return parser

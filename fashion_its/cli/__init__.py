@@ -8,7 +8,14 @@ import sys
 import time
 
 from fashion_its.cli import flags
-from fashion_its.errors import InputError, PeerLostError, PreemptedError, RunError
+from fashion_its.errors import (
+    InputError,
+    PassingError,
+    PeerLostError,
+    PreemptedError,
+    RunError,
+    is_passing,
+)
 
 _PEER_WORDS = ("gloo", "nccl", "coordination", "barrier", "heartbeat", "unavailable")
 _AGREED_CODES = (InputError.exit_code, PreemptedError.exit_code)  # All hosts end with them.
@@ -30,8 +37,8 @@ def main() -> None:
             os.environ.setdefault("TQDM_MININTERVAL", "10")
         sys.unraisablehook = _unless_after_failed_save
         signal.signal(signal.SIGTERM, _terminate)
-        importlib.import_module("fashion_its.cli.commands").run(command)
-    except (InputError, RunError, PreemptedError) as error:
+        _run(command)
+    except (InputError, RunError, PassingError, PreemptedError) as error:
         _leave(str(error), error.exit_code)
     except BrokenPipeError:  # The reader, such as `head`, has had enough.
         os._exit(0)
@@ -48,6 +55,15 @@ def main() -> None:
         if not any(word in text.lower() for word in _PEER_WORDS):
             raise
         _leave(str(PeerLostError(error)), PeerLostError.exit_code)
+
+
+def _run(command: flags.Command) -> None:
+    try:
+        importlib.import_module("fashion_its.cli.commands").run(command)
+    except Exception as error:
+        if not is_passing(error):
+            raise
+        raise PassingError(f"{error}\nThis may pass; the same command resumes.") from error
 
 
 def _terminate(number: int, frame: object) -> None:

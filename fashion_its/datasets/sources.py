@@ -21,7 +21,7 @@ from fashion_its.features.arrays import FeatureSettings, PostFeatures
 from fashion_its.posts import Needs, TableOptions, read_posts, source_files
 from fashion_its.posts.owners import apply_filters
 from fashion_its.runtime import hosts
-from fashion_its.storage import files, locks
+from fashion_its.storage import files, locks, remote
 from fashion_its.storage.caches import cache_dir, cache_entry, file_stamps, fingerprint
 
 _log = logging.getLogger(__name__)
@@ -79,7 +79,7 @@ def prepare(
     hosts.on_first(lambda: publishing.require_free(target))
     require_usable_options(source, options)
     features = hosts.together(lambda: _with_items(_read, source, items, options, Needs.CONTENT))
-    divided = jax.process_count() > 1 and "image" in extract.lacks(features, settings)
+    divided = extract.lacks(features, settings) if jax.process_count() > 1 else []
 
     def write() -> None:
         nonlocal features
@@ -93,7 +93,9 @@ def prepare(
             (target / _PHOTO_CHUNKS).rmtree()
 
     with _removed_if_empty(target), locks.exclusive(target):
-        if divided:
+        if "sentences" in divided:
+            features = extract.add_sentences(features, settings.sentences, divided=True)
+        if "image" in divided:
             features = extract.add_photos(features, settings, shared=target / _PHOTO_CHUNKS)
         hosts.on_first(write)
     return features
@@ -176,8 +178,18 @@ def _read(source: Source, options: TableOptions, needs: Needs) -> PostFeatures:
     if stored_settings(source):
         return _with_messages(folder.read_folder(source, os.fspath(source)))
     if _is_path(source) and files.is_remote(source):
-        raise InputError(f"{source} is no prepared dataset; run `prepare` with --out={source}.")
+        return _read_remote(source, options, needs)
+    if files.is_remote(options.photos):
+        options = dataclasses.replace(options, photos=os.fspath(remote.mirrored(options.photos)))
     return extract.from_posts(read_posts(source, options, needs))
+
+
+def _read_remote(source: Source, options: TableOptions, needs: Needs) -> PostFeatures:
+    if not files.locate(source).exists() or files.locate(source).is_dir():
+        raise InputError(
+            f"{source} is no table or prepared dataset; run `prepare` with --out={source}."
+        )
+    return _read(remote.mirrored(source), options, needs).replace(source=os.fspath(source))
 
 
 def _with_messages(features: PostFeatures) -> PostFeatures:

@@ -1,6 +1,7 @@
 """Giving posts the features that a model asks for. Each stage runs only if its setting differs."""
 
 import dataclasses
+import functools
 from pathlib import Path
 from typing import Any
 
@@ -24,6 +25,7 @@ from fashion_its.features.photos.label_maps import numbering_files
 from fashion_its.features.photos.labels import GARMENTS
 from fashion_its.features.words import number_words
 from fashion_its.posts import Posts
+from fashion_its.runtime import hosts
 from fashion_its.storage.caches import file_stamps, fingerprint
 from fashion_its.storage.files import BFLOAT16, Location, blocks
 
@@ -75,7 +77,7 @@ def complete(features: PostFeatures, wanted: FeatureSettings) -> PostFeatures:
     if "word_vectors" in stages:
         features = _add_words(features, wanted.word_vectors)
     if "sentences" in stages:
-        features = _add_sentences(features, wanted.sentences)
+        features = add_sentences(features, wanted.sentences)
     return features
 
 
@@ -198,14 +200,20 @@ def _add_words(features: PostFeatures, name: str) -> PostFeatures:
     )
 
 
-def _add_sentences(features: PostFeatures, model: str) -> PostFeatures:
+def add_sentences(features: PostFeatures, model: str, divided: bool = False) -> PostFeatures:
+    """If it is `divided`, all hosts call this together, and each computes a share."""
     from fashion_its.features.sentences import input_table, sentence_vectors
 
     texts = features.table.select(caption()).to_series()
     values = scratch(len(texts), input_table(model).shape[1])
+
+    def compute(some: list[str], rows: slice = slice(None)) -> np.ndarray:
+        return sentence_vectors(some[rows], model).astype(BFLOAT16)
+
     for start in range(0, len(texts), _TEXTS_AT_ONCE):
         some = texts.slice(start, _TEXTS_AT_ONCE).to_list()
-        values[start : start + len(some)] = sentence_vectors(some, model)
+        part = functools.partial(compute, some)
+        values[start : start + len(some)] = hosts.divided(part, len(some)) if divided else part()
     return features.replace(
         settings=dataclasses.replace(features.settings, sentences=model),
         dense=features.dense | {"sentence": values},

@@ -10,8 +10,8 @@ import jax
 import numpy as np
 from jax.experimental import multihost_utils
 
-from fashion_its.errors import InputError, RunError
-from fashion_its.runtime.shapes import bucket, ceil_div
+from fashion_its.errors import InputError, PassingError, RunError, is_passing
+from fashion_its.runtime.shapes import bucket, ceil_div, pad_rows
 
 T = TypeVar("T")
 
@@ -66,6 +66,17 @@ def gather(value: T) -> list[T]:
     return [json.loads(row.tobytes()) for row in multihost_utils.process_allgather(padded)]
 
 
+def divided(compute: Callable[[slice], np.ndarray], rows: int) -> np.ndarray:
+    """`compute(slice(0, rows))`, of which each host computes a share."""
+    if jax.process_count() == 1:
+        return compute(slice(0, rows))
+    size = ceil_div(rows, jax.process_count())
+    mine = together(
+        lambda: compute(slice(jax.process_index() * size, (jax.process_index() + 1) * size))
+    )
+    return multihost_utils.process_allgather(pad_rows(mine, size), tiled=True)[:rows]
+
+
 def broadcast(tree: T) -> T:
     """The first host's NumPy arrays, in place of each host's own of the same shapes."""
     if jax.process_count() == 1:
@@ -96,11 +107,14 @@ def barrier() -> None:
 
 def together(work: Callable[[], T]) -> T:
     """Runs `work` on every host. If it fails on one, all raise, so that none is left waiting."""
-    kinds: dict[str, type[Exception]] = {"input": InputError, "run": RunError}
+    kinds = {"input": InputError, "run": RunError, "passing": PassingError}
     try:
         result = work()
-    except (InputError, RunError, OSError) as error:
-        gather(["input" if isinstance(error, InputError) else "run", str(error)])
+    except Exception as error:
+        if is_passing(error):
+            gather(["passing", str(error)])
+        elif isinstance(error, InputError | RunError | OSError):
+            gather(["input" if isinstance(error, InputError) else "run", str(error)])
         raise
     for host, failure in enumerate(gather(list[str]())):
         if failure:

@@ -6,7 +6,7 @@ from typing import Any
 
 import jax
 import numpy as np
-from jax.sharding import Mesh, NamedSharding, PartitionSpec
+from jax.sharding import AbstractMesh, Mesh, NamedSharding, PartitionSpec
 
 AXIS = "devices"
 SHARDED = PartitionSpec(AXIS)
@@ -58,7 +58,9 @@ def shard(mesh: Mesh, part: Callable[[int], Any]) -> Any:
     return jax.tree.map(join, *parts)
 
 
-def shard_map(function: Callable[..., Any], mesh: Mesh, in_specs: Any, out_specs: Any) -> Any:
+def shard_map(
+    function: Callable[..., Any], mesh: Mesh | AbstractMesh, in_specs: Any, out_specs: Any
+) -> Any:
     """`jax.shard_map` for a function that calls its collectives itself."""
     return jax.shard_map(
         function, mesh=mesh, in_specs=in_specs, out_specs=out_specs, check_vma=False

@@ -23,6 +23,7 @@ from fashion_its.storage.caches import cache_dir, fingerprint
 Location = str | os.PathLike[str]
 BFLOAT16 = np.dtype(ml_dtypes.bfloat16)
 _BLOCK_BYTES = 64 << 20
+_REQUEST_BYTES = 256 << 10  # take about as long to read from a bucket as one more request does
 
 
 def is_remote(path: Location) -> bool:
@@ -63,6 +64,13 @@ def remove_partial_files(folder: epath.Path) -> None:
     for path in folder.iterdir():
         if re.fullmatch(r"\..+\.[0-9a-f]{8}\.partial", path.name):
             path.unlink(missing_ok=True)
+
+
+def refresh(path: Location) -> None:
+    """Lists the folders above `path`, since NFS otherwise remembers that a file was missing."""
+    for folder in () if is_remote(path) else reversed(Path(path).absolute().parents):
+        with contextlib.suppress(OSError):
+            next(folder.iterdir(), None)
 
 
 def copy(source: Location, target: Location) -> None:
@@ -168,7 +176,8 @@ class RemoteRows:
 
     def __getitem__(self, rows: slice | np.ndarray) -> np.ndarray:
         if not isinstance(rows, slice):
-            return self._fetch(rows.ravel(), rows.ravel() + 1).reshape(*rows.shape, *self.shape[1:])
+            wanted, places = np.unique(rows, return_inverse=True)
+            return self._in_runs(wanted)[places.reshape(rows.shape)]
         start, stop, _ = rows.indices(len(self))
         if (stop - start) * self._row_bytes <= _BLOCK_BYTES:
             return self._fetch([start], [max(start, stop)])
@@ -180,6 +189,20 @@ class RemoteRows:
             parts = (self._fetch([start + p.start], [start + p.stop]) for p in pieces)
             write_array(spool, stop - start, parts)
         return open_array(spool)
+
+    def _in_runs(self, rows: np.ndarray) -> np.ndarray:
+        """These ascending rows. Near ones come in one request, with those between them."""
+        offsets = rows.astype(np.int64) * self._row_bytes
+        found = np.empty((len(rows), *self.shape[1:]), self.dtype)
+        skipped = np.minimum(np.diff(offsets, prepend=offsets[:1]), _REQUEST_BYTES)
+        cuts = np.flatnonzero(np.diff(np.cumsum(skipped) // _BLOCK_BYTES)) + 1
+        for part in np.split(np.arange(len(rows)), cuts) if len(rows) else ():
+            some = rows[part].astype(np.int64)
+            opens = np.append(True, skipped[part[1:]] == _REQUEST_BYTES)
+            starts, stops = some[opens], some[np.roll(opens, -1)] + 1
+            shifts = np.cumsum(stops - starts) - stops
+            found[part] = self._fetch(starts, stops)[some + shifts[np.cumsum(opens) - 1]]
+        return found
 
     def _fetch(self, starts: Iterable[int], stops: Iterable[int]) -> np.ndarray:
         first, last = ([self._start + int(r) * self._row_bytes for r in x] for x in (starts, stops))

@@ -3,6 +3,8 @@ import re
 
 import pytest
 
+from fashion_its.cli.carried import unpack_carried_files
+
 BASE = ["--name=run-1", "--image=registry.invalid/its:1"]
 TPU = ["--tpu=tpu-v6e-slice", "--topology=4x4"]
 
@@ -56,7 +58,26 @@ def test_kubectl_gets_what_the_dry_run_prints(cluster, awkward):
     container = parts(jobset)[2]
     assert [expand(word) for word in container["args"]] == awkward
     variables = {variable["name"]: expand(variable["value"]) for variable in container["env"]}
-    assert variables == {"FASHION_ITS_DISTRIBUTED": "auto", "NOTE": awkward[2]}
+    assert variables == {
+        "FASHION_ITS_DISTRIBUTED": "auto",
+        "JAX_PLATFORMS": "tpu,cpu",
+        "NOTE": awkward[2],
+    }
+
+
+def test_a_config_and_a_plug_in_reach_the_containers(cluster, monkeypatch, tmp_path_factory):
+    texts = {"my/config.py": "a = '$(é)'\n", "metric.py": "import util\n", "util.py": "b = 1\n"}
+    (cluster.folder / "my").mkdir()
+    cluster.script(**texts)
+    command = ["train", "--config", "my/config.py", "--config.model.metric=metric.py:Mine"]
+    env = parts(manifest(cluster, *TPU, "--file=util.py", command=command))[2]["env"]
+    [carried] = (expand(each["value"]) for each in env if each["name"] == "FASHION_ITS_FILES")
+    monkeypatch.setenv("FASHION_ITS_FILES", carried)
+    monkeypatch.chdir(container := tmp_path_factory.mktemp("container"))
+    unpack_carried_files()
+    assert {name: (container / name).read_text() for name in texts} == texts
+    outside = cluster.launch("gke", *BASE, *TPU, f"--file={cluster.folder}/util.py")
+    assert (outside.returncode, "under this folder" in outside.stderr) == (2, True)
 
 
 def test_restarts(cluster):
@@ -88,6 +109,7 @@ def test_gpu_pods_meet_at_the_first_pod(cluster):
     env = {variable["name"]: variable for variable in container["env"]}
     assert env["FASHION_ITS_COORDINATOR"]["value"] == "run-1-hosts-0-0.run-1:8482"
     assert env["FASHION_ITS_PROCESSES"]["value"] == str(job["parallelism"]) == "3"
+    assert env["JAX_PLATFORMS"]["value"] == "cuda,cpu"
     assert "job-completion-index" in str(env["FASHION_ITS_PROCESS_ID"]["valueFrom"])
     assert container["resources"]["limits"] == {"nvidia.com/gpu": 2}
     assert pod["nodeSelector"] == {

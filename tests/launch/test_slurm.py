@@ -22,6 +22,7 @@ def test_a_task_drives_every_gpu_of_its_node_and_is_warned_in_time(cluster):
     [program], [sbatch], [srun] = map(cluster.calls, ["fashion-its", "sbatch", "srun"])
     assert program["env"]["JAX_LOCAL_DEVICE_IDS"] == "0,1,2,3"
     assert program["env"]["FASHION_ITS_DISTRIBUTED"] == "auto"
+    assert program["env"]["JAX_PLATFORMS"] == "cuda,cpu"
     tasks = {"--nodes=2", "--ntasks-per-node=1", "--cpus-per-task=16"}
     assert tasks | {"--kill-on-bad-exit=0"} <= set(srun["args"])
     turns = {"--time=60", "--signal=TERM@120", "--requeue", "--open-mode=append"}

@@ -86,6 +86,7 @@ def photo_features(
     compute(mine | (not shared))
     if shared:
         hosts.barrier()
+        files.refresh(folder / "chunk")
         compute(~mine)  # Only the photos that another host could not read are left.
     facts, values = look_up(folder, keys, WIDTHS[kind])
     problems = {path: problems[path] for path in key_of if path in problems}
