@@ -3,6 +3,7 @@
 Needs `pip install --no-deps transformers`, whose pin of `tokenizers` is older than ours.
 """
 
+import functools
 import sys
 import tempfile
 from collections.abc import Iterator
@@ -16,7 +17,7 @@ import torch
 import torch.nn.functional as F
 from PIL import Image
 
-from benchmarks.peers.layers import DEVICE, autocast, tensor
+from benchmarks.peers.layers import DEVICE, FASTEST, autocast, tensor
 from benchmarks.timing import Row, compared, race
 from fashion_its.datasets.synthetic import synthetic_posts
 from fashion_its.features import sentences
@@ -90,10 +91,10 @@ def garment_regions() -> Iterator[Row]:
         return x
 
     @torch.inference_mode()
-    def peer() -> np.ndarray:
+    def peer(rounded: bool) -> np.ndarray:
         means = []
         for x, y in zip(tensor(normalise(pixels)).split(2), tensor(labels).split(2), strict=True):
-            with autocast(True):
+            with autocast(rounded):
                 first = block(x.permute(0, 3, 1, 2), kernels[:2])
                 second = block(F.max_pool2d(first, 2), kernels[2:])
             masks = F.one_hot(y, 12).permute(0, 3, 1, 2).float()
@@ -103,8 +104,14 @@ def garment_regions() -> Iterator[Row]:
         return torch.cat(means).cpu().numpy()
 
     canvases = list(map(Canvas, pixels, labels))
-    path = f"VGG regions, {len(pixels)} crops"
-    yield from checked_race(path, lambda: garments._network()(canvases), peer)
+    # Ours stay in float32, so that a stored model's photos keep their features.
+    for rounded in {False, torch.bfloat16 == FASTEST}:
+        path = f"VGG regions, {len(pixels)} crops, peer in {'bfloat16' if rounded else 'float32'}"
+        rivals = (
+            functools.partial(garments._network(), canvases),
+            functools.partial(peer, rounded),
+        )
+        yield from checked_race(path, *rivals)
 
 
 def texts() -> Iterator[Row]:
