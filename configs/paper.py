@@ -6,4 +6,5 @@ from fashion_its.configs.loading import unflatten
 
 
 def get_config() -> ConfigDict:
-    return unflatten({})  # The defaults in fashion_its/configs/settings.py are this preset.
+    # The defaults in fashion_its/configs/settings.py are the rest of this preset.
+    return unflatten({"train.gradient": "auto"})

@@ -13,7 +13,7 @@ import numpy as np  # noqa: E402
 import pytest  # noqa: E402
 
 # Every call into these layers has its annotations checked, the arrays' shapes included.
-CHECKED = ("runtime", "features", "models", "store", "ranking", "training")
+CHECKED = ("runtime", "features", "kernels", "models", "store", "ranking", "training")
 jaxtyping.Array = jax.Array | np.ndarray | np.generic  # as JAX's functions take them
 jaxtyping.install_import_hook(
     [f"fashion_its.{name}" for name in CHECKED],

@@ -6,8 +6,8 @@ from pathlib import Path
 
 ROOT = Path(__file__).parents[1]
 LAYERS = (
-    *("errors", "runtime", "storage", "posts", "configs", "features", "datasets", "models"),
-    *("store", "ranking", "workdir", "training", "serving", "reports", "studies", "cli"),
+    *("errors", "runtime", "storage", "posts", "configs", "features", "datasets", "kernels"),
+    *("models", "store", "ranking", "workdir", "training", "serving", "reports", "studies", "cli"),
 )
 FORBIDDEN = {
     "models": {"storage", "posts", "configs", "features", "datasets", "polars", "scipy", "os"},

@@ -2,21 +2,26 @@
 
 import logging
 import os
+import socket
 import sys
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+import jax
+
 from fashion_its.cli import output
+from fashion_its.cli.carried import unpack_carried_files
 from fashion_its.cli.flags import Command, parse_cutoffs
 from fashion_its.configs import load_config
 from fashion_its.configs.loading import presets_of
-from fashion_its.runtime import hosts
+from fashion_its.runtime import hosts, platforms
 from fashion_its.storage.caches import enable_compile_cache
 
 if TYPE_CHECKING:
     from fashion_its.serving.recommender import Recommender
 
 Overrides = dict[str, Any]
+_log = logging.getLogger(__name__)
 
 
 def run(command: Command) -> None:
@@ -24,9 +29,18 @@ def run(command: Command) -> None:
     results = os.fdopen(os.dup(sys.stdout.fileno()), "w", encoding="utf-8")
     os.dup2(sys.stderr.fileno(), sys.stdout.fileno())
     sys.path.append(str(Path.cwd()))  # for plug-ins, as `python -m` does
-    enable_compile_cache()
     logging.getLogger("absl").setLevel(logging.CRITICAL)  # Orbax logs the errors that it raises.
+    if command.name == "estimate":
+        platforms.leave_accelerators_alone()
+    unpack_carried_files()
     hosts.join_job(preemptible=command.name in ("train", "sweep"))
+    platforms.require_pinned_platform()
+    # Only the first host writes JAX's cache. On a restart it alone would skip the compiling, in
+    # which GPUs' hosts wait for each other.
+    if jax.process_count() == 1 or platforms.on_cpu():
+        enable_compile_cache()
+    if len(names := hosts.gather(socket.gethostname())) > 1:
+        _log.info("Host %d of %d; the log is on %s.", jax.process_index(), len(names), names[0])
     if not hosts.is_first():
         logging.getLogger("fashion_its").setLevel(logging.ERROR)
     text = globals()[command.name](command.flags, command.overrides)
@@ -128,10 +142,14 @@ def bench(flags: Any, overrides: Overrides) -> str:
 
 
 def estimate(flags: Any, overrides: Overrides) -> str:
-    from fashion_its.studies.estimate import estimate_steps
+    from fashion_its.studies.estimate import estimate
 
-    rows = estimate_steps(flags.config, overrides, flags.devices, flags.posts, flags.data)
-    return output.as_json(rows) if flags.format == "json" else output.text_table(rows)
+    sizes = (flags.devices, flags.posts, flags.data)
+    rows = estimate(flags.config, overrides, *sizes, flags.target, flags.hlo)
+    note = "These are counts from the program, for each device, and not timings. Nothing was run."
+    return (
+        output.as_json(rows) if flags.format == "json" else f"{output.text_table(rows)}\n\n{note}"
+    )
 
 
 def check(flags: Any, overrides: Overrides) -> str:

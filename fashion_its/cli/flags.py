@@ -115,6 +115,8 @@ COMMANDS: dict[str, tuple[str, tuple[str, ...], dict[str, tuple[Any, str]]]] = {
         "Estimate a step's memory, FLOPs and traffic per device, without the devices.",
         ("",),
         {
+            "target": (["any", "h100", "tpu"], ""),
+            "hlo": ("", "a file for the text of the compiled step"),
             "devices": ("8", "device counts, as in 8,64,1024"),
             "posts": (2_000_000, "how many posts the data has"),
             "data": ("", f"a sample of them: {_POSTS}; by default one at paper shape"),

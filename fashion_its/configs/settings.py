@@ -1,7 +1,7 @@
 """Every setting: its default, the values that it takes, and what a change to it affects.
 
-The defaults make the `paper` preset. A run that is older than a setting has its default, so a
-default never changes; presets do. docs/config.md says what each setting means.
+But for `train.gradient`, the defaults make the `paper` preset. A run that is older than a setting
+has its default, so a default never changes; presets do. docs/config.md says what each one means.
 """
 
 import contextlib
@@ -79,6 +79,7 @@ SETTINGS = {
     "seed": Setting(0),
     "protocol": _choice("item_to_set", "brands"),
     "precision": _choice("auto", "bfloat16", "float32"),
+    "fused_scan": Setting(True, affects=Affects.NOTHING),
     **{
         f"table.{name}": Setting(default, affects=Affects.NOTHING)
         for name, default in vars(TableOptions()).items()
@@ -111,6 +112,8 @@ SETTINGS = {
     "train.positives": Setting(1, low=1),
     "train.negatives": Setting(50, low=1),
     "train.negative_source": _choice("shared", "per_owner", "in_batch", "mixed"),
+    "train.gradient": _choice("full", "auto", "sampled"),
+    "train.gradient_draws": Setting(8, low=1, high=1024),
     "train.objective": Setting("classification"),
     "train.options": Setting({}),
     "train.optimizer": _choice("sgd", "adamw", "adadelta"),

@@ -92,9 +92,11 @@ class Metric(nn.Module):
     # True: its weights learn from owners whom the encoder never meets, and from no others. On its
     # own owners an encoder is too good, and a metric would learn to trust it too far.
     calibrated: ClassVar[bool] = False
+    has_fused_form: ClassVar[bool] = False
 
     dtype: Any = jnp.float32  # of matrix products' operands
     training: bool = False
+    fused: bool = False  # whether `score` may use the kernel of `kernels/scan.py`
 
     def profile(self, history: History) -> Profile:
         """All that `score` needs to know of an owner, as any tree of arrays."""

@@ -43,8 +43,9 @@ class ChannelMix(Metric):
             jnp.stack([(masked_mean(c, mask) ** 2).sum() for c in channels]) + 1e-3
         )
         context = [3 * coherence, mask.sum(keepdims=True) ** -0.5, masked_mean(traits, mask)]
-        votes = jnp.stack([_votes(c, mask) for c in channels])
-        return ChannelSet(channels, mask, coherence, votes, jnp.concatenate(context))
+        return ChannelSet(
+            channels, mask, coherence, _votes(channels, mask), jnp.concatenate(context)
+        )
 
     @nn.compact
     def score(self, profile: ChannelSet, queries: Queries) -> Scores:
@@ -82,8 +83,9 @@ class ChannelMix(Metric):
 
 
 def _votes(
-    posts: Float[Array, "posts width"], mask: Bool[Array, " posts"]
-) -> Float[Array, " posts"]:
+    channels: list[Float[Array, "posts _width"]], mask: Bool[Array, " posts"]
+) -> Float[Array, "channels posts"]:
     """The blend that is equally close to every post, scaled to length about 1."""
-    votes = ridge_weights(posts, mask.astype(posts.dtype), _RIDGE)
-    return votes / jnp.sqrt(votes.sum() + 1e-9)
+    targets = jnp.tile(mask.astype(channels[0].dtype), (len(channels), 1))
+    votes = ridge_weights(channels, targets, _RIDGE)
+    return votes / jnp.sqrt(votes.sum(axis=1, keepdims=True) + 1e-9)

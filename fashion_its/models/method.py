@@ -29,9 +29,12 @@ class Method:
     metric: Metric
 
     def for_training(self) -> "Method":
-        """Training multiplies in the encoder's type; ranking always does so in float32."""
         metric = self.metric.clone(training=True, dtype=self.encoder.dtype)
         return Method(self.encoder.clone(training=True), metric)
+
+    def for_scan(self, fused: bool) -> "Method":
+        """Scores quickly, in the encoder's type, and with no gradient if it is `fused`."""
+        return Method(self.encoder, self.metric.clone(dtype=self.encoder.dtype, fused=fused))
 
     def init(self, key: Array, batch: Batch, stats: Statistics, ordered: bool = False) -> Variables:
         encoder_key, metric_key = jax.random.split(key)

@@ -1,12 +1,16 @@
 """The item-to-set metrics (Eq. 4-11) and DN4. A score is a negated squared distance."""
 
-from typing import NamedTuple
+import functools
+from collections.abc import Sequence
+from typing import ClassVar, NamedTuple
 
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, Float
 
+from fashion_its.kernels import scan
 from fashion_its.models.base import History, Metric
 from fashion_its.models.layers import EXCLUDED, MLP, l2_normalize, masked_mean, set_statistics
 from fashion_its.runtime.precision import dot
@@ -38,6 +42,8 @@ class ItemToSet(Metric):
 
     Switching off all three parts leaves the distance to the set's mean (Eq. 4).
     """
+
+    has_fused_form: ClassVar[bool] = True
 
     neighbour: bool = True  # u = −γ‖fᵢ − q‖² (Eq. 7)
     intra_set: bool = True  # v = MLP([fᵢ, stat(S)]) (Eq. 8)
@@ -73,15 +79,20 @@ class ItemToSet(Metric):
             alpha = self._alpha(profile, dot("kd,qd->kq", posts, queries, self.dtype))
             return -_distance(dot("kq,kd->qd", alpha, posts, self.dtype), queries, scale)
         scaled = posts if scale is None else posts * scale
-        # fᵢ·q for α and (s⊙fᵢ)·q come from one product, which reads the queries once.
-        both = jnp.vstack([posts, scaled]) if self.neighbour and scale is not None else scaled
-        products = dot("kd,qd->kq", both, queries, self.dtype)
-        plain, cross = products[: len(posts)], products[-len(posts) :]
         gram = dot("kd,ld->kl", scaled, posts, self.dtype)
         if scale is None:
             square = (queries * queries).sum(axis=1)
         else:
-            square = dot("d,qd->q", scale, queries * queries, self.dtype)
+            square = self.products(scale[None], queries * queries)[0]
+        if self.neighbour and self.fused and scan.fits(2 * len(posts), posts.shape[1]):
+            rows = jnp.vstack([2 * self.gamma * posts, 2 * scaled])
+            below = (gram * (2 - jnp.eye(len(gram))))[np.tril_indices(len(gram))]
+            numbers = jnp.concatenate([self._bias(profile), below])
+            return -jnp.maximum(scan.scan(_blended, rows, numbers, queries) + square, 0)
+        # fᵢ·q for α and (s⊙fᵢ)·q come from one product, which reads the queries once.
+        both = jnp.vstack([posts, scaled]) if self.neighbour and scale is not None else scaled
+        products = self.products(both, queries)
+        plain, cross = products[: len(posts)], products[-len(posts) :]
         if not self.neighbour:
             return -jnp.maximum(gram[0, 0] - 2 * cross[0] + square, 0)
         alpha = self._alpha(profile, plain)
@@ -90,8 +101,10 @@ class ItemToSet(Metric):
 
     def _alpha(self, profile: WeightedSet, products: Weights) -> Weights:
         """α from the products fᵢ·q alone: ‖q‖² cancels in the softmax."""
-        bias = profile.logits - self.gamma * (profile.posts**2).sum(axis=1)
-        return nn.softmax(bias[:, None] + 2 * self.gamma * products, axis=0)
+        return nn.softmax(self._bias(profile)[:, None] + 2 * self.gamma * products, axis=0)
+
+    def _bias(self, profile: WeightedSet) -> Float[Array, " posts"]:
+        return profile.logits - self.gamma * (profile.posts**2).sum(axis=1)
 
     def explain(self, profile: WeightedSet, queries: Queries) -> Weights:
         logits = jnp.broadcast_to(profile.logits[:, None], (len(profile.posts), len(queries)))
@@ -124,6 +137,20 @@ class ItemToSet(Metric):
         square = dot("d,qd->q", envelope.scale, queries * queries, self.dtype)
         along = sum(row * row for row in products[1:])
         return along + 2 * products[0] - _SLACK * (square + envelope.offset)
+
+
+def _blended(products: Sequence[Array], numbers: Sequence[Array]) -> Array:
+    """αᵀGα − 2 Σ αᵢ (s⊙fᵢ)·q, a post at a time. The numbers are the biases, and G's lower half."""
+    posts = len(products) // 2
+    logits = [product + bias for product, bias in zip(products[:posts], numbers, strict=False)]
+    top, gram = functools.reduce(jnp.maximum, logits), iter(numbers[posts:])
+    weights = [jnp.exp(logit - top) for logit in logits]
+    total = functools.reduce(jnp.add, weights)
+    terms = [
+        weight * (sum(next(gram) * other for other in weights[: i + 1]) - total * cross)
+        for i, (weight, cross) in enumerate(zip(weights, products[posts:], strict=True))
+    ]
+    return sum(terms) / (total * total)
 
 
 class Nearest(Metric):

@@ -1,5 +1,6 @@
 """The default metric: how near a query is to a set, in taste and in each frozen channel."""
 
+from collections.abc import Sequence
 from typing import ClassVar, NamedTuple
 
 import flax.linen as nn
@@ -8,6 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
+from fashion_its.kernels import scan
 from fashion_its.models.base import History, Metric
 from fashion_its.models.layers import EXCLUDED, MLP, l2_normalize, masked_mean
 from fashion_its.models.ridge import ridge_weights
@@ -45,6 +47,7 @@ class TasteMetric(Metric):
     """
 
     calibrated: ClassVar[bool] = True
+    has_fused_form: ClassVar[bool] = True
 
     channels: tuple[int, ...] = ()  # widths: taste, leads, and the frozen ones; then come traits
     hidden: int = 16
@@ -74,7 +77,7 @@ class TasteMetric(Metric):
             size = jnp.minimum(size, self.recent_purchases)
         log_shares = nn.log_softmax(jnp.where(mask[:, None], logits, EXCLUDED), axis=0)
         _, mean, *votes = jnp.exp(log_shares).T
-        blends = [mean, *(ridge_weights(*pair, _RIDGE) for pair in zip(frozen, votes, strict=True))]
+        blends = [mean, *(ridge_weights(frozen, jnp.stack(votes), _RIDGE) if frozen else ())]
         directions = [
             (w[:, None] * x).sum(0) for w, x in zip(blends, (leads, *frozen), strict=True)
         ]
@@ -101,7 +104,11 @@ class TasteMetric(Metric):
         gates, priors = jnp.split(self.of_query(traits).T, [count])
         priors = jnp.vstack([priors, traits[:, -1]])
         score = dot("p,pq->q", profile.priors, priors, taste.dtype)
-        score += profile.nearness * jnp.log(self._support(profile, taste).sum(axis=0))
+        if self.fused and scan.fits(len(profile.leads), taste.shape[1]):
+            support = scan.scan(_summed_support, profile.leads[:, :-1], profile.leads[:, -1], taste)
+        else:
+            support = self._support(profile, taste).sum(axis=0)
+        score += profile.nearness * jnp.log(support)
         for number, part in enumerate([taste, *frozen]):
             cosine = self.products(profile.directions[number][None], part)[0]
             linear, square = profile.weights[:, number]
@@ -131,6 +138,11 @@ class TasteMetric(Metric):
             return l2_normalize(posts), l2_normalize(posts), [], jnp.zeros((len(posts), 1))
         taste, leads, *frozen, traits = jnp.split(posts, np.cumsum(self.channels), axis=1)
         return taste, leads, *jax.lax.stop_gradient((frozen, traits * TRAIT_RANGE))
+
+
+def _summed_support(products: Sequence[Array], log_shares: Sequence[Array]) -> Array:
+    first, *others = (jnp.exp(x + share) for x, share in zip(products, log_shares, strict=True))
+    return sum(others, first)
 
 
 def _coherence(posts: Part) -> Float[Array, ""]:

@@ -19,11 +19,14 @@ from fashion_its.models.method import Method, Variables, of_metric
 from fashion_its.runtime import hosts, tables
 from fashion_its.runtime import mesh as meshes
 from fashion_its.runtime.mesh import AXIS, REPLICATED, SHARDED
+from fashion_its.runtime.platforms import on_cpu
 from fashion_its.runtime.precision import as_floats, quantised
 from fashion_its.runtime.shapes import bucket, ceil_div, pad_rows, round_up
+from fashion_its.storage.files import RemoteRows
 from fashion_its.store.shards import Stored, as_stored, host_batch
 
-Encoded = Num[np.ndarray, "posts width"]  # int8 if the encoder is `quantised`
+Encoded = Num[np.ndarray, "posts width"] | RemoteRows  # int8 if the encoder is `quantised`
+_BLOCK_POSTS = 1 << 17  # that all devices together encode at once, and that a host then holds
 
 
 class Tiling(NamedTuple):
@@ -31,10 +34,13 @@ class Tiling(NamedTuple):
     history: int  # history posts, over all owners of a batch
     queries: int  # candidates that they meet at once
 
+    def owners(self, set_size: int) -> int:
+        return max(self.history // max(set_size, 4), 1)
+
 
 def default_tiling() -> Tiling:
     """A CPU wants a tile's scores to stay in cache; an accelerator wants large products."""
-    return Tiling(1024, 1280, 1024) if jax.default_backend() == "cpu" else Tiling(8192, 8192, 16384)
+    return Tiling(1024, 1280, 1024) if on_cpu() else Tiling(8192, 10_240, 65_536)
 
 
 class Sets(NamedTuple):
@@ -61,15 +67,17 @@ class Scorer:
     mesh: Mesh
     tiling: Tiling = dataclasses.field(default_factory=default_tiling)
     tables: str = "auto"  # as in `train.tables`
+    may_fuse: bool = True
 
     def __post_init__(self) -> None:
         self._sharded = tables.should_shard(self.variables, self.tables, self.mesh.size)
         self._all = tables.place(self.mesh, self.variables, self._sharded)
         self.variables = of_metric(self._all)
 
-    def encode_blocks(self, features: PostFeatures) -> Iterator[Encoded]:
+    def encode_blocks(self, features: PostFeatures) -> Iterator[Num[np.ndarray, "_ _"]]:
         """Encodes posts in order, in one compiled shape. `features` are the encoder's inputs."""
-        size = min(bucket(ceil_div(len(features), self.mesh.size), 16), self.tiling.encoded)
+        most = min(self.tiling.encoded, max(_BLOCK_POSTS // self.mesh.size, 16))
+        size = min(bucket(ceil_div(len(features), self.mesh.size), 16), most)
         edges = np.minimum(np.arange(0, len(features) + size, size), len(features))
         tokens = {
             field: bucket(np.diff(lists.offsets[edges]).max(initial=0), 256)
@@ -88,9 +96,9 @@ class Scorer:
             done, following = running, first + starts.step
             if following < len(features):  # The host prepares a block while the last one runs.
                 running = start_block(following)
-            yield np.asarray(done)[: len(features) - first]
+            yield tables.to_host(done, done)[: len(features) - first]
 
-    def encode(self, features: PostFeatures) -> Encoded:
+    def encode(self, features: PostFeatures) -> Num[np.ndarray, "posts width"]:
         encoded, done = np.zeros((0, 1), np.float32), 0
         for block in self.encode_blocks(features):
             if not done:
@@ -123,7 +131,7 @@ class Scorer:
             chosen = np.flatnonzero(classes == size_class)
             largest = max(int(sizes[chosen].max()), 1)
             size = round_up(largest, max(bucket(largest) // 8, 1))
-            batch = min(bucket(len(chosen)), max(self.tiling.history // max(size, 4), 1))
+            batch = min(bucket(len(chosen)), self.tiling.owners(size))
             for start in range(0, len(chosen), batch):
                 which = chosen[start : start + batch]
                 padded = pad_rows(which, batch, int(which[-1]))
@@ -201,11 +209,10 @@ def fold_tiles(fold: Callable[[Any, Tile], Any], state: Any, shard: Stored, size
 def _encode(method: Method, mesh: Mesh, sharded: bool, variables: Variables, batch: Batch) -> Array:
     def on_device(variables: Variables, batch: Batch) -> Array:
         posts = method.encode(variables, batch)
-        posts = quantised(posts) if method.encoder.quantised else posts
-        return jax.lax.all_gather(posts, AXIS, tiled=True)
+        return quantised(posts) if method.encoder.quantised else posts
 
     specs = (tables.specs(variables, sharded), SHARDED)
-    return meshes.shard_map(on_device, mesh, specs, REPLICATED)(variables, batch)
+    return meshes.shard_map(on_device, mesh, specs, SHARDED)(variables, batch)
 
 
 @functools.partial(jax.jit, static_argnums=(0, 1, 2))

@@ -6,17 +6,19 @@ from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
-from jax.sharding import Mesh
+from jax.sharding import AbstractMesh, Mesh
 from jaxtyping import Array, Bool, Float, Int
 
 from fashion_its.models.base import Profile
 from fashion_its.models.method import Method, Variables
 from fashion_its.ranking.scorer import Tile, fold_tiles
 from fashion_its.runtime.mesh import AXIS, REPLICATED, SHARDED, shard_map
+from fashion_its.runtime.platforms import on_cpu
 
 _LEAST_TILES = 32  # With fewer, the shortlist never gets good enough for a bound to pay.
 _BOUNDED_TILES = 4  # A bound is cheap, so it is given this many tiles at once.
-_PROBED, _PICKED, _MOST_PASSING = 1 / 16, 1 / 128, 1 / 20  # shares of those posts
+_PROBED, _PICKED, _MOST_PASSING = 1 / 16, 1 / 256, 1 / 20  # shares of those posts
+_GROUP = 16
 
 TileScores = Float[Array, "owners tile"]
 
@@ -29,19 +31,59 @@ class Shortlist(NamedTuple):
     def merged(
         self, scores: Float[Array, "owners new"], rows: Int[Array, "#owners new"]
     ) -> "Shortlist":
-        rows = jnp.hstack([self.rows, jnp.broadcast_to(rows, scores.shape)])
-        scores, places = jax.lax.top_k(jnp.hstack([self.scores, scores]), self.scores.shape[1])
-        return Shortlist(scores, jnp.take_along_axis(rows, places, axis=1), self.poison)
+        length, rows = self.scores.shape[1], jnp.broadcast_to(rows, scores.shape)
+        if scores.shape[1] >= 4 * _GROUP * length:
+            scores, places = _top(scores, length)
+            rows = jnp.take_along_axis(rows, places, axis=1, mode="clip")
+        scores, places = jax.lax.top_k(jnp.hstack([self.scores, scores]), length)
+        rows = jnp.take_along_axis(jnp.hstack([self.rows, rows]), places, axis=1)
+        return Shortlist(scores, rows, self.poison)
 
     def passing(self, bounds: TileScores) -> Int[Array, ""]:
         """The most posts that could still enter any one owner's list."""
         return (bounds > self.scores[:, -1:]).sum(axis=1).max()
 
 
+def _top(scores: TileScores, count: int) -> tuple[Array, Array]:
+    """`top_k`, among the `count` runs of posts with the highest maxima, which hold the best.
+
+    A maximum is one cheap pass, whereas `top_k` sorts on a GPU when it is asked for over 16.
+    """
+    if scores.shape[1] < 4 * _GROUP * count:
+        return jax.lax.top_k(scores, count)
+    groups, owners = _grouped(scores), jnp.arange(len(scores))[:, None]
+    chosen = jnp.sort(_top(groups.max(axis=2), count)[1])  # in order, so that ties go to the first
+    best, places = jax.lax.top_k(groups[owners, chosen].reshape(len(scores), -1), count)
+    return best, chosen[owners, places // _GROUP] * _GROUP + places % _GROUP
+
+
+def _first_above(scores: TileScores, least: Array, count: int) -> Int[Array, "owners count"]:
+    """The first places whose scores are above `least`, and then places past the end.
+
+    Counting is several times quicker than `top_k` on a CPU.
+    """
+
+    def first(values: Array) -> Array:
+        passed = jnp.cumsum(values > least, axis=1)
+        return (passed[:, None] <= jnp.arange(count)[:, None]).sum(axis=2)
+
+    groups, owners = _grouped(scores), jnp.arange(len(scores))[:, None]
+    chosen = first(groups.max(axis=2))
+    members = groups.at[owners, chosen].get(mode="fill", fill_value=-jnp.inf)
+    places = first(members.reshape(len(scores), -1))
+    group = chosen.at[owners, places // _GROUP].get(mode="fill", fill_value=groups.shape[1])
+    return group * _GROUP + places % _GROUP
+
+
+def _grouped(scores: TileScores) -> Float[Array, "owners groups members"]:
+    padded = jnp.pad(scores, ((0, 0), (0, -scores.shape[1] % _GROUP)), constant_values=-jnp.inf)
+    return padded.reshape(len(scores), -1, _GROUP)
+
+
 @functools.partial(jax.jit, static_argnums=(0, 1, 2, 3))
 def shortlist(
     method: Method,
-    mesh: Mesh,
+    mesh: Mesh | AbstractMesh,
     tile_size: int,
     length: int,
     variables: Variables,
@@ -55,7 +97,8 @@ def shortlist(
     def on_device(
         variables: Variables, profiles: Profile, bans: Array, shard: Array, eligible: Array
     ) -> Shortlist:
-        is_long = len(shard) >= _LEAST_TILES * tile_size
+        # Pruning takes branches and loops of unknown length, at which a GPU waits for its host.
+        is_long = on_cpu() and len(shard) >= _LEAST_TILES * tile_size
         envelopes = method.each("envelope", variables, profiles) if is_long else None
         scan = _Scan(method, variables, profiles, envelopes, bans, eligible)
         shape = (len(bans), length)
@@ -98,18 +141,18 @@ class _Scan:
 
     def _prune(self, best: Shortlist, tile: Tile) -> Shortlist:
         best, _ = jax.lax.while_loop(
-            lambda state: state[0].passing(state[1]) > 0,
-            lambda state: self._score_likeliest(tile, *state),
+            lambda state: (state[1].max(axis=1) > state[0].scores[:, -1]).any(),
+            lambda state: self._score_passing(tile, *state),
             self._masked(best, tile, self._bounds(tile.read())),
         )
         return best
 
-    def _score_likeliest(
+    def _score_passing(
         self, tile: Tile, best: Shortlist, bounds: TileScores
     ) -> tuple[Shortlist, TileScores]:
-        highest, places = jax.lax.top_k(bounds, max(int(_PICKED * tile.size), 1))
+        places = _first_above(bounds, best.scores[:, -1:], max(int(_PICKED * tile.size), 1))
         scores = self.method.each("score", self.variables, self.profiles, tile.pick(places))
-        best = best.merged(jnp.where(highest > -jnp.inf, scores, -jnp.inf), tile.rows[places])
+        best = best.merged(jnp.where(places < tile.size, scores, -jnp.inf), tile.rows[places])
         return best, _struck_out(bounds, places)
 
     def _bounds(self, posts: Float[Array, "tile width"]) -> TileScores:

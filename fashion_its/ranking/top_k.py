@@ -8,6 +8,7 @@ from jaxtyping import Float, Int
 
 from fashion_its.features.arrays import Ragged
 from fashion_its.models.base import Profile
+from fashion_its.ranking.fusing import is_fused
 from fashion_its.ranking.scorer import Candidates, Scorer, Sets, call, require_finite
 from fashion_its.ranking.shortlist import shortlist
 from fashion_its.runtime import mesh as meshes
@@ -50,6 +51,10 @@ def top_k(
     return found
 
 
+def shortlist_length(top: int) -> int:
+    return bucket(top + _SPARE)
+
+
 def _best(
     scorer: Scorer, profiles: Profile, candidates: Candidates, banned: Ragged, top: int
 ) -> tuple[Int[np.ndarray, "batch top"], Float[np.ndarray, "batch top"]]:
@@ -59,9 +64,10 @@ def _best(
     bans[np.arange(bans.shape[1]) < lengths[:, None]] = banned.ids
     bans = meshes.replicate(scorer.mesh, np.sort(bans))
     operands = (scorer.variables, profiles, bans, candidates.shards, candidates.eligible)
-    length = bucket(top + _SPARE)
+    fused = scorer.may_fuse and is_fused(scorer.method, candidates.posts.shape[1])
+    method, length = scorer.method.for_scan(fused), shortlist_length(top)
     while True:
-        plan = (scorer.method, scorer.mesh, scorer.tiling.queries, length)
+        plan = (method, scorer.mesh, scorer.tiling.queries, length)
         fast, rows, worst = jax.device_get(shortlist(*plan, *operands))
         require_finite(worst)
         listed = fast > -np.inf

@@ -9,6 +9,7 @@ from jax.typing import DTypeLike
 from jaxtyping import Array, Float
 
 from fashion_its.errors import InputError
+from fashion_its.runtime.platforms import on_cpu
 
 _INT8_STEP = 1 / 128
 TRAIT_RANGE = 8  # A post's traits are divided by this, to be `quantised` beside unit vectors.
@@ -25,10 +26,6 @@ def as_floats(stored: Array) -> Array:
         return (stored.astype(jnp.float32) * _INT8_STEP).astype(jnp.bfloat16)
     is_bits = stored.dtype == jnp.uint16
     return jax.lax.bitcast_convert_type(stored, jnp.bfloat16) if is_bits else stored
-
-
-def on_cpu() -> bool:
-    return jax.default_backend() == "cpu"
 
 
 def compute_dtype(precision: str = "auto") -> jnp.dtype:

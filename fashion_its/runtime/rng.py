@@ -6,6 +6,8 @@ import numpy as np
 from jax.typing import ArrayLike
 from jaxtyping import Array, Float, Int, UInt32
 
+from fashion_its.runtime.platforms import on_cpu
+
 _GOLDEN = np.uint32(0x9E3779B9)
 _SHUFFLE_ROUNDS = 32
 
@@ -42,7 +44,7 @@ def permute(place: ArrayLike, size: ArrayLike, key: UInt32[Array, "..."]) -> Int
         return jnp.where(fold_in(round_key, jnp.maximum(item, partner)) & 1, partner, item)
 
     start = jnp.broadcast_arrays(jnp.asarray(place).astype(jnp.int32), size, key)[0]
-    return jax.lax.fori_loop(0, _SHUFFLE_ROUNDS, swap_or_not, start)
+    return jax.lax.fori_loop(0, _SHUFFLE_ROUNDS, swap_or_not, start, unroll=not on_cpu())
 
 
 def dropout(

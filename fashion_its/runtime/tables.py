@@ -6,7 +6,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax.sharding import Mesh, NamedSharding
+from jax.sharding import AbstractMesh, Mesh, NamedSharding
 from jaxtyping import Array, Float, Int
 
 from fashion_its.runtime import mesh as meshes
@@ -62,6 +62,8 @@ def to_host(tree: Any, like: Any) -> Any:
     def get(leaf: Array, wanted: Any) -> np.ndarray:
         if leaf.is_fully_replicated:
             return np.asarray(leaf)
+        if leaf.is_fully_addressable:
+            return np.asarray(leaf)[: wanted.shape[0]]
         mesh = leaf.sharding.mesh  # type: ignore[attr-defined]
         size = len(leaf) // mesh.size
         count = min(max(_BYTES_AT_ONCE * size // leaf.nbytes, 1), size)
@@ -81,7 +83,7 @@ def _rows_of_each(mesh: Mesh, count: int, table: Array, start: Any) -> Array:
     return meshes.shard_map(on_device, mesh, (SHARDED, REPLICATED), REPLICATED)(table, start)
 
 
-def shapes_on(mesh: Mesh, tree: Any, sharded: bool) -> Any:
+def shapes_on(mesh: Mesh | AbstractMesh, tree: Any, sharded: bool) -> Any:
     """What `place` would give, as shapes alone."""
 
     def shape(leaf: Any, spec: Any) -> jax.ShapeDtypeStruct:

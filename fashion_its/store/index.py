@@ -34,27 +34,37 @@ class Index(NamedTuple):
         return self.rows if self.items is None else self.items
 
     def has(
-        self, owners: Int[Array, " sets"], labels: Int[Array, " posts"]
+        self, owners: Int[Array, " sets"], labels: Int[Array, " posts"], capacity: int = 0
     ) -> Bool[Array, "sets posts"]:
-        """Whether each of these owners has each of these posts."""
+        """Whether each of these owners has each of these posts.
+
+        A `capacity` for all their items spares a loop of unknown length, at which a GPU waits.
+        """
         if self.items is None:
             return owners[:, None] == labels
         # The owners' items lie end to end and are looked up among the posts, not the reverse, so
         # the work grows with those items rather than with sets x posts.
-        ordered, counts = jnp.sort(labels), self.counts[owners]
-        ends, size = jnp.cumsum(counts), _CHECKED_AT_ONCE * len(owners)
+        assert self.rates is not None
+        counts, nowhere = self.counts[owners], len(labels)
+        ends, size = jnp.cumsum(counts), capacity or _CHECKED_AT_ONCE * len(owners)
+        labels = jnp.where(labels >= 0, labels, len(self.rates))
+        columns = (
+            jnp.full(len(self.rates), nowhere).at[labels].min(jnp.arange(nowhere), mode="drop")
+        )
 
-        def mark(turn: Array, marks: Array) -> Array:
+        def mark(turn: Array | int, marks: Array) -> Array:
             place = turn * size + jnp.arange(size)
-            owner = jnp.searchsorted(ends, place, side="right")
+            firsts = jnp.zeros(size, jnp.int32).at[jnp.maximum(ends - turn * size, 0)]
+            owner = jnp.cumsum(firsts.add(1, mode="drop"))
             row = self.rows[(self.starts[owners] + counts - ends)[owner] + place]
-            column = jnp.searchsorted(ordered, row)
-            column = jnp.where(ordered[column] == row, column, len(labels))
-            return marks.at[column, owner].set(True, mode="drop")
+            return marks.at[owner, columns[row]].set(True, mode="drop")
 
-        marks = jnp.zeros((len(labels), len(owners)), bool)
-        marks = jax.lax.fori_loop(0, -(-ends[-1] // size), mark, marks)
-        return marks[jnp.searchsorted(ordered, labels)].T
+        marks = jnp.zeros((len(owners), nowhere), bool)
+        marks = (
+            mark(0, marks) if capacity else jax.lax.fori_loop(0, -(-ends[-1] // size), mark, marks)
+        )
+        first_use = columns.at[labels].get(mode="fill", fill_value=nowhere)
+        return marks.at[:, first_use].get(mode="fill", fill_value=False)
 
 
 def build_index(

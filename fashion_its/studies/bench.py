@@ -40,7 +40,7 @@ def run_bench(preset: str, overrides: Mapping[str, Any]) -> dict[str, Any]:
         paths.append(_training(job, costs.ceiling(dtype.name, 10)))
         if job.objective.candidates == "owners":
             break
-    paths.append(_recommending(job, costs.ceiling("float32", 10)))
+    paths.append(_recommending(job, costs.ceiling(dtype.name, 10)))
     machine = {
         "device": f"{jax.device_count()} x {jax.devices()[0].device_kind} ({platform.machine()})",
         "jax": jax.__version__,
@@ -102,6 +102,6 @@ def _recommending(job: Job, ceiling: float) -> dict[str, Any]:
         "of": "pairs",
         "share_of_ceiling": pairs * flops_a_pair / seconds / ceiling,
         "compile_seconds": max(cold - seconds, 0),
-        "peak_memory_gb": (costs.peak_bytes(traced.lower().compile()) + catalogue.posts.nbytes)
+        "peak_memory_gb": (costs.peak_bytes(traced.lower().compile()) + catalogue.shards.nbytes)
         / 1e9,
     }

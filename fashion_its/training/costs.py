@@ -10,14 +10,23 @@ from typing import Any
 import jax
 import numpy as np
 from jax.extend import core
-from jax.sharding import Mesh, NamedSharding
+from jax.sharding import NamedSharding
 
+from fashion_its.kernels import scan
+from fashion_its.models.base import History
+from fashion_its.models.method import of_metric
+from fashion_its.ranking.fusing import can_fuse
+from fashion_its.ranking.scorer import default_tiling
+from fashion_its.ranking.shortlist import shortlist
+from fashion_its.ranking.top_k import shortlist_length
 from fashion_its.runtime import tables
 from fashion_its.runtime.mesh import REPLICATED, SHARDED
-from fashion_its.runtime.precision import dot, on_cpu
+from fashion_its.runtime.platforms import compiling_for, on_cpu
+from fashion_its.runtime.precision import dot
+from fashion_its.runtime.shapes import round_up
 from fashion_its.store.shards import Store, WordLists, stored_types
 from fashion_its.training.job import Job
-from fashion_its.training.step import run_steps
+from fashion_its.training.step import loop_length, run_steps
 
 # How many times a ring sends the larger of a collective's operand and result past each device.
 _PASSES = {"psum": 2, "pmax": 2, "all_gather": 1, "reduce_scatter": 1, "all_to_all": 1}
@@ -48,9 +57,9 @@ def ceiling(dtype: Any, repeats: int = 2) -> float:
     return matrix_rate(dtype, repeats) * (jax.process_count() if on_cpu() else jax.device_count())
 
 
-def trace_step(job: Job, mesh: Mesh) -> Any:
+def trace_step(job: Job, mesh: Any) -> Any:
     """The real training step for `mesh`, traced on shapes alone."""
-    placement = job.placement(mesh.size)
+    placement = job.placement(mesh.size, mesh.abstract_mesh.abstract_device.platform)
 
     def array(shape: tuple[int, ...], dtype: Any, specs: Any = REPLICATED) -> Any:
         return jax.ShapeDtypeStruct(shape, dtype, sharding=NamedSharding(mesh, specs))
@@ -69,8 +78,35 @@ def trace_step(job: Job, mesh: Mesh) -> Any:
         array(np.shape(features.word_table), np.uint16) if features.words else None,  # type: ignore[arg-type]
     )
     state = tables.shapes_on(mesh, jax.eval_shape(job.first_state), placement.shards_tables)
-    index, steps = tables.shapes_on(mesh, (job.index, np.int32(1)), sharded=False)
-    return run_steps.trace(job.loss(placement), job.optimizer, mesh, state, store, index, {}, steps)
+    with compiling_for(mesh):
+        index, steps = tables.shapes_on(mesh, (job.index, loop_length(1)), sharded=False)
+        plan = (job.loss(placement, tried=False), job.optimizer, mesh)
+        return run_steps.trace(*plan, state, store, index, {}, steps)
+
+
+def trace_ranking(job: Job, mesh: Any, top: int) -> tuple[Any, int]:
+    """The real scan of all the job's posts for a full batch of owners, and their number."""
+    variables = of_metric(jax.eval_shape(job.first_state).variables)
+    with compiling_for(mesh):
+        tiling, size = default_tiling(), job.config.eval.set_size
+        method = job.method.for_scan(job.config.fused_scan and can_fuse(job.method))
+    owners, rows = tiling.owners(size), round_up(len(job.inputs), mesh.size)
+    shapes: Any = [
+        ((owners, size, job.width), "float32"),
+        ((owners, size), bool),
+        ((owners,), "int32"),
+    ]
+    histories = History(*(np.empty(*shape) for shape in shapes))
+    profiles = jax.eval_shape(job.method.profiles, variables, histories)
+    operands = tables.shapes_on(
+        mesh, (variables, profiles, np.zeros((owners, 16), np.int32)), False
+    )
+    array = functools.partial(jax.ShapeDtypeStruct, sharding=NamedSharding(mesh, SHARDED))
+    stored = np.int8 if method.encoder.quantised else np.float32
+    candidates = array((rows, job.width), stored), array((rows,), bool)
+    with compiling_for(mesh):
+        plan = (method, mesh, tiling.queries, shortlist_length(top))
+        return shortlist.trace(*plan, *operands, *candidates), owners
 
 
 def count(traced: Any, devices: int) -> dict[str, float]:
@@ -82,6 +118,8 @@ def count(traced: Any, devices: int) -> dict[str, float]:
             (summed, _), _ = equation.params["dimension_numbers"]
             depth = math.prod(equation.invars[0].aval.shape[axis] for axis in summed)
             totals["flops"] += repeats * 2 * depth * equation.outvars[0].aval.size
+        elif name == "name" and equation.params["name"].startswith(scan.FLOPS):
+            totals["flops"] += repeats * int(equation.params["name"].removeprefix(scan.FLOPS))
         elif name in _PASSES:
             size = max(_bytes(equation.invars), _bytes(equation.outvars))
             totals["bytes"] += repeats * _PASSES[name] * size * (devices - 1) / devices
@@ -92,14 +130,15 @@ def equations(jaxpr: Any, repeats: int = 1) -> Iterator[tuple[Any, int]]:
     for equation in jaxpr.eqns:
         yield equation, repeats
         length = equation.params["length"] if equation.primitive.name == "scan" else 1
-        for inner in core.jaxprs_in_params(equation.params):
+        is_kernel = equation.primitive.name in ("pallas_call", "mpmd_map", "core_map")
+        for inner in () if is_kernel else core.jaxprs_in_params(equation.params):
             yield from equations(inner, repeats * length)
 
 
 def peak_bytes(compiled: Any) -> int:
-    """What a compiled program holds on one device: its arguments and its temporaries."""
+    """What a compiled program holds on one device: its arguments, results and temporaries."""
     memory = compiled.memory_analysis()
-    return memory.argument_size_in_bytes + memory.temp_size_in_bytes
+    return memory.argument_size_in_bytes + memory.output_size_in_bytes + memory.temp_size_in_bytes
 
 
 def _bytes(variables: Any) -> int:

@@ -15,8 +15,11 @@ from fashion_its.features.arrays import PostFeatures, is_mostly_shared
 from fashion_its.features.transforms import fit_standardiser
 from fashion_its.models.base import Batch, Statistics
 from fashion_its.models.method import Method, Variables
+from fashion_its.models.objectives import Classification
 from fashion_its.ranking import protocols
+from fashion_its.ranking.fusing import can_fuse, is_fused
 from fashion_its.runtime import tables
+from fashion_its.runtime.platforms import platform
 from fashion_its.runtime.shapes import ceil_div
 from fashion_its.store import splits
 from fashion_its.store.index import build_index
@@ -29,6 +32,8 @@ from fashion_its.training.placement import Placement, fit_placement
 from fashion_its.training.step import Optimizer, State
 from fashion_its.training.validation import Validation, calibration_trials, held_out_trials
 from fashion_its.workdir import recipe
+
+_SAMPLED_FROM = 4096  # negatives
 
 
 class Job:
@@ -140,9 +145,25 @@ class Job:
     def _shapes(self) -> Variables:
         return jax.eval_shape(self._first_state).variables
 
-    def placement(self, devices: int) -> Placement:
+    @property
+    def gradient_draws(self) -> int:
+        """How many negatives each set's gradient goes through, or 0 for all."""
+        train, pool = self.config.train, self.sampler.pool_size(self.index)
+        can_sample = pool and type(self.objective).accumulate is Classification.accumulate
+        if train.gradient == "sampled" and not can_sample:
+            raise InputError(
+                "train.gradient=sampled needs the classification objective, and shared or mixed "
+                "negatives."
+            )
+        is_faster = pool >= min(_SAMPLED_FROM, 2 * train.gradient_draws * train.batch_size)
+        wanted = train.gradient == "sampled" or (train.gradient == "auto" and is_faster)
+        return train.gradient_draws if wanted and can_sample else 0
+
+    def placement(self, devices: int, kind: str = "") -> Placement:
+        """`kind` is the devices' platform, if it is not this machine's."""
         train = self.config.train
-        placement = fit_placement(self.inputs, self.sampler, self.index, devices, train.tile)
+        sizes = (devices, train.tile, self.gradient_draws, (kind or platform()) != "cpu")
+        placement = fit_placement(self.inputs, self.sampler, self.index, *sizes)
         sharded = tables.should_shard(self._shapes, train.tables, devices)
         return dataclasses.replace(placement, shards_tables=sharded)
 
@@ -155,8 +176,13 @@ class Job:
             may_stop and waited >= max(train.patience, progress.best_step // 3)
         )
 
-    def loss(self, placement: Placement) -> Loss:
-        return Loss(self.method.for_training(), self.objective, self.sampler, placement)
+    def loss(self, placement: Placement, tried: bool = True) -> Loss:
+        """All hosts must call this together. A trial of the fused scan needs the real devices."""
+        may_fuse = placement.drawn and self.config.fused_scan
+        fused = bool(may_fuse) and (
+            is_fused(self.method, self.width) if tried else can_fuse(self.method)
+        )
+        return Loss(self.method.for_training(), self.objective, self.sampler, placement, fused)
 
     @functools.cached_property
     def validation(self) -> Validation | None:

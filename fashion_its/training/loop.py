@@ -26,7 +26,7 @@ from fashion_its.training.step import State
 from fashion_its.workdir.folder import Description, Workdir
 
 _log = logging.getLogger(__name__)
-_DISPATCH_SECONDS = 1.0  # Long enough to hide the host, short enough to answer a signal.
+_DISPATCH_SECONDS = 2.0  # Long enough to hide the host, short enough to answer a signal.
 _TRIAL_STEPS = 5  # of the second dispatch, which is timed and may be profiled
 
 

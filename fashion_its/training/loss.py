@@ -1,19 +1,16 @@
 """The loss of one batch, as one device computes its part of it.
 
-Each device encodes the posts that it holds. Encoded sets travel to the device that profiles them,
-and profiles travel to all. Negatives stay put, so what is exchanged does not grow with them.
+Each device encodes the posts that it holds. Encoded sets travel to the device that profiles them.
 """
 
 import dataclasses
-import functools
 from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Bool, Float, Int, UInt32
+from jaxtyping import Array, Bool, Float, Int
 
-from fashion_its.models.base import History, Parts, Profile, joined
-from fashion_its.models.layers import NARROW
+from fashion_its.models.base import History, Parts, joined
 from fashion_its.models.method import Method, Variables, with_centre
 from fashion_its.models.objectives import Objective
 from fashion_its.runtime.mesh import AXIS
@@ -21,27 +18,24 @@ from fashion_its.runtime.rng import fold_in
 from fashion_its.runtime.shapes import ceil_div
 from fashion_its.store.index import Index
 from fashion_its.store.sampler import BatchIndices, Sampler
-from fashion_its.store.shards import Store, Stored, WordCapacity, gather
+from fashion_its.store.shards import Store
+from fashion_its.training.negatives import (
+    Accumulator,
+    Fetched,
+    Pool,
+    Posts,
+    Profiled,
+    SharedNegatives,
+)
 from fashion_its.training.placement import Capacity, Placement
 
-Fetched = dict[str, Stored]  # the dense rows of the anchors and the pool, if the host holds them
-Words = tuple[WordCapacity, ...]
 _ANCHOR, _POOL, _PROFILE, _OTHER_SIDE = range(4)  # keep the random streams apart
-_TILES_KEPT = 8
 
 
 class Aux(NamedTuple):
     negatives: Float[Array, ""]  # that counted for a positive, on average
     centre: Float[Array, " width"]
     needed: Capacity
-
-
-class Posts(NamedTuple):
-    """Posts of this device's shard, to be encoded."""
-
-    rows: Int[Array, " posts"]
-    rng: UInt32[Array, " posts"]
-    fetched: Fetched
 
 
 class Sets(NamedTuple):
@@ -56,26 +50,13 @@ class Sets(NamedTuple):
     is_real: Bool[Array, " sets"]
 
 
-class Profiled(NamedTuple):
-    """Sets that are ready to meet negatives."""
-
-    profiles: Profile
-    owners: Int[Array, " sets"]
-    rng: UInt32[Array, " sets"]
-    positives: Float[Array, "sets positives"]  # scores
-
-
-class Accumulator(NamedTuple):
-    totals: Float[Array, "sets positives"]  # the objective's running values
-    counts: Float[Array, "sets positives"]  # of negatives
-
-
 @dataclasses.dataclass(frozen=True)
 class Loss:
     method: Method
     objective: Objective
     sampler: Sampler
     placement: Placement
+    fused: bool = False  # whether a sampled gradient's scan is the fused kernel
 
     def __call__(
         self,
@@ -94,8 +75,9 @@ class Loss:
         )
         count, capacity = len(anchors.rows), self.placement.capacity
         at_once = jax.tree.map(lambda x: x[:count], posts) if self.placement.tiles else posts
-        encoded, words = self._encode(variables, store, at_once, capacity.words)
-        tile_words = jax.tree.map(jnp.zeros_like, words)
+        encoded, words = at_once.encoded(self.method, variables, store, capacity.words)
+        needed = jax.tree.map(lambda _: jnp.zeros((), jnp.int32), capacity)
+        needed = needed._replace(anchors=anchors.needed, pool=pool.needed, words=words)
 
         # Profile, around the mean positive, where expanded distances lose the fewest digits.
         sets = self._sets(tuple(x[:count] for x in encoded), anchors.places, batch, index)
@@ -110,35 +92,20 @@ class Loss:
         elif self.sampler.source == "per_owner":
             total = self._own_negatives(variables, mine, sets)
         else:
-            everyone = jax.lax.all_gather(mine, AXIS, tiled=True)
-            meet = functools.partial(self._meet, variables, index, everyone)
-            total = self._empty(everyone.positives)
-            if self.sampler.source in ("in_batch", "mixed"):
-                positives = sets.positives.reshape(sets.labels.size, -1)
-                total = meet(total, positives, sets.labels.ravel())
-            if len(batch.pool):
-                labels = batch.pool_labels.at[pool.places].get(mode="fill", fill_value=-1)
-                if self.placement.tiles:
-                    waiting = jax.tree.map(lambda x: x[count:], posts)
-                    total, tile_words = self._stream(variables, store, meet, total, waiting, labels)
-                else:
-                    total = meet(total, joined(tuple(x[count:] for x in encoded)), labels)
-            total = self._merge(total)
+            labels = jnp.append(batch.pool_labels, -1).at[pool.places].get(mode="clip")
+            streamed = jax.tree.map(lambda x: x[count:], posts)
+            shared = Pool(streamed, tuple(x[count:] for x in encoded), labels)
+            plan = (self.method, self.objective, self.sampler, self.placement, self.fused)
+            meet = SharedNegatives(*plan, variables, store, index, mine)
+            positives = sets.positives.reshape(sets.labels.size, -1)
+            total, needed = meet(positives, sets.labels.ravel(), shared, needed)
 
         # Reduce.
         counts = total.counts
         losses = jax.vmap(jax.vmap(self.objective.finish))(total.totals, mine.positives, counts)
         penalties = self.method.each("penalty", variables, sets.history, rng=mine.rng)
-        needed = Capacity(anchors.needed, pool.needed, words, tile_words)
         aux = Aux((counts * weights).sum(), centre, needed)
         return (losses * weights).sum() + (penalties * sets.is_real).sum(), aux
-
-    def _encode(
-        self, variables: Variables, store: Store, posts: Posts, capacity: Words
-    ) -> tuple[Parts, Words]:
-        inputs, needed = gather(store, posts.rows, capacity, posts.fetched)
-        parts = self.method.encode_parts(variables, inputs, posts.rng)
-        return tuple(x.astype(jnp.float32) if x.dtype == jnp.bfloat16 else x for x in parts), needed
 
     def _sets(
         self, encoded: Parts, places: Int[Array, " anchors"], batch: BatchIndices, index: Index
@@ -185,7 +152,9 @@ class Loss:
             other_side = sets.history._replace(rng=fold_in(mine.rng, _OTHER_SIDE))
             profiles = self.method.profiles(variables, other_side)
         scores = self.method.each("score", variables, profiles, sets.own_negatives, rng=mine.rng)
-        return self._add(self._empty(mine.positives), mine.positives, scores, sets.is_negative)
+        return Accumulator.empty(self.objective, mine).add(
+            self.objective, mine, scores, sets.is_negative
+        )
 
     def _other_owners(
         self, variables: Variables, mine: Profiled, sets: Sets, index: Index, rng: Array
@@ -204,70 +173,4 @@ class Loss:
         scores = self.method.scores(variables, profiles, sets.positives.reshape(-1, width), rng=rng)
         mask = (owners >= 0) & ~index.has(owners, sets.labels.ravel()).T
         scores, mask = (x.reshape(*mine.positives.shape, -1) for x in (scores.T, mask))
-        return self._add(self._empty(mine.positives), mine.positives, scores, mask)
-
-    def _stream(
-        self,
-        variables: Variables,
-        store: Store,
-        meet: functools.partial,
-        total: Accumulator,
-        pool: Posts,
-        labels: Int[Array, " pool"],
-    ) -> tuple[Accumulator, Words]:
-        """Folds over the pool's tiles. The backward pass encodes each again, to keep none.
-
-        A few tiles do keep their narrow activations, which spares most of that work.
-        """
-        count, capacity = self.placement.tiles, self.placement.capacity.tile_words
-        policy = jax.checkpoint_policies.save_only_these_names(*[NARROW] * (count <= _TILES_KEPT))
-
-        @functools.partial(jax.checkpoint, prevent_cse=False, policy=policy)
-        def one_tile(total: Accumulator, tile: tuple[Posts, Array]) -> tuple[Accumulator, Words]:
-            encoded, needed = self._encode(variables, store, tile[0], capacity)
-            return meet(total, joined(encoded), tile[1]), needed
-
-        tiles = jax.tree.map(lambda x: x.reshape(count, -1, *x.shape[1:]), (pool, labels))
-        total, needed = jax.lax.scan(one_tile, total, tiles)
-        return total, jax.tree.map(jnp.max, needed)
-
-    def _meet(
-        self,
-        variables: Variables,
-        index: Index,
-        sets: Profiled,
-        total: Accumulator,
-        posts: Float[Array, "posts width"],
-        labels: Int[Array, " posts"],
-    ) -> Accumulator:
-        """All sets against some posts, but none against its own. A label of -1 is padding."""
-        scores = self.method.scores(variables, sets.profiles, posts, rng=sets.rng)
-        if self.objective.logq_correction:
-            scores -= self.sampler.log_q(index, labels)
-        mask = (labels >= 0) & ~index.has(sets.owners, labels)
-        return self._add(total, sets.positives, scores, mask)
-
-    def _empty(self, positives: Float[Array, "sets positives"]) -> Accumulator:
-        totals = jnp.full(positives.shape, self.objective.init(), positives.dtype)
-        return Accumulator(totals, jnp.zeros_like(positives))
-
-    def _add(
-        self,
-        total: Accumulator,
-        positives: Float[Array, "sets positives"],
-        negatives: Float[Array, "sets *each_positive negatives"],
-        mask: Bool[Array, "sets *each_positive negatives"],
-    ) -> Accumulator:
-        axes = (0, 0, *[0 if negatives.ndim == 3 else None] * 2)
-        accumulate = jax.vmap(jax.vmap(self.objective.accumulate, axes))
-        totals = accumulate(total.totals, positives, negatives, mask)
-        return Accumulator(totals, total.counts + mask.sum(axis=-1).reshape(len(mask), -1))
-
-    def _merge(self, total: Accumulator) -> Accumulator:
-        """From all sets against this device's negatives to this device's sets against all."""
-        if self.placement.devices == 1:
-            return total
-        parts = total.totals.reshape(self.placement.devices, -1, total.totals.shape[1])
-        parts = jax.lax.all_to_all(parts, AXIS, 0, 0)
-        totals = jax.vmap(jax.vmap(self.objective.merge, 1), 1)(parts)
-        return Accumulator(totals, jax.lax.psum_scatter(total.counts, AXIS, tiled=True))
+        return Accumulator.empty(self.objective, mine).add(self.objective, mine, scores, mask)

@@ -1,12 +1,13 @@
 """Which device encodes which post of a batch: the one that holds it, so features never travel."""
 
 import dataclasses
+import operator
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Bool, Int
+from jaxtyping import Array, Int
 
 from fashion_its.features.arrays import PostFeatures, Ragged, Rows
 from fashion_its.runtime.shapes import ceil_div, round_up
@@ -15,6 +16,7 @@ from fashion_its.store.sampler import BatchIndices, Sampler
 from fashion_its.store.shards import WordCapacity, select
 
 _TRIAL_STEPS, _TRIAL_DEVICES, _DEVIATIONS = 24, 4, 5
+_SPARE_DRAWN, _ALIGNED, _SCANNED_TILES = 1.25, 128, 4
 
 
 class Capacity(NamedTuple):
@@ -24,6 +26,8 @@ class Capacity(NamedTuple):
     pool: Any
     words: tuple[WordCapacity, ...]  # for each text field, of the posts that are encoded at once
     tile_words: tuple[WordCapacity, ...]  # and of a tile, if the pool is streamed
+    drawn_words: tuple[WordCapacity, ...] = ()  # and of the negatives that a gradient is drawn from
+    owned: tuple[Any, ...] = ()  # items of the batch's owners, where owners share them
 
 
 class LocalIndices(NamedTuple):
@@ -47,12 +51,15 @@ class Placement:
     rows_per_device: int
     tile: int
     capacity: Capacity
+    drawn: int = 0  # negatives that a step's sampled gradient goes through; 0 for the full one
+    accelerated: bool = False  # on GPUs or TPUs
     shards_tables: bool = False
 
     @property
     def tiles(self) -> int:
         """How many tiles the pool is streamed in; 0 if it is encoded along with the anchors."""
-        return ceil_div(self.capacity.pool, self.tile) if self.capacity.pool > self.tile else 0
+        pool = self.capacity.pool
+        return ceil_div(pool, self.tile) if pool > max(self.tile, self.drawn) else 0
 
     @property
     def sizes(self) -> list[int]:
@@ -60,7 +67,7 @@ class Placement:
 
     def resumed(self, sizes: list[int]) -> "Placement":
         """With a stored run's capacity if that is for these devices, as sums round by padding."""
-        if sizes[:2] != self.sizes[:2]:
+        if sizes[:2] != self.sizes[:2] or len(sizes) != len(self.sizes):
             return self
         return self.with_capacity(jax.tree.unflatten(jax.tree.structure(self.capacity), sizes[2:]))
 
@@ -80,25 +87,41 @@ class Placement:
         anchors, pool = batch.anchors.ravel(), batch.pool
         return held(anchors, self.capacity.anchors), held(pool, self.capacity.pool)
 
-    def fits(self, needed: Capacity) -> Bool[Array, ""]:
-        return jnp.array(jax.tree.leaves(jax.tree.map(jnp.less_equal, needed, self.capacity))).all()
+    def fits(self, needed: Capacity) -> Any:
+        """For arrays of JAX or of NumPy."""
+        return jax.tree.reduce(operator.and_, jax.tree.map(operator.le, needed, self.capacity))
 
     def grown(self, needed: Capacity) -> "Placement":
         def grow(now: int, need: Any) -> int:
             return round_up(int(need * 1.2), 8) if need > now else now
 
         capacity = jax.tree.map(grow, self.capacity, needed)
-        if capacity.pool > self.tile and not self.tiles:  # The pool has just outgrown one tile.
-            capacity = capacity._replace(tile_words=capacity.words)
+        if self.with_capacity(capacity).tiles and not self.tiles:  # It has just outgrown one tile.
+            drawn_words = capacity.words if self.drawn else ()
+            capacity = capacity._replace(tile_words=capacity.words, drawn_words=drawn_words)
         return self.with_capacity(capacity)
 
     def with_capacity(self, capacity: Capacity) -> "Placement":
+        if self.accelerated:  # Its compiler would pad each product's operands itself.
+            words = jax.tree.map(lambda size: round_up(size, _ALIGNED), capacity.words)
+            spare = (
+                -(capacity.anchors + capacity.pool)
+                % _ALIGNED
+                * (0 < capacity.pool <= self.tile - _ALIGNED)
+            )
+            capacity = capacity._replace(words=words, pool=capacity.pool + spare)
         equal_tiles = round_up(capacity.pool, max(ceil_div(capacity.pool, self.tile), 1))
         return dataclasses.replace(self, capacity=capacity._replace(pool=equal_tiles))
 
 
 def fit_placement(
-    features: PostFeatures, sampler: Sampler, index: Index, devices: int, tile: int
+    features: PostFeatures,
+    sampler: Sampler,
+    index: Index,
+    devices: int,
+    tile: int,
+    draws: int,
+    accelerated: bool,
 ) -> Placement:
     """Sizes each capacity from trial batches, five standard deviations above the mean need."""
     size = ceil_div(len(features), devices)
@@ -120,11 +143,20 @@ def fit_placement(
         pool=min(_enough([len(rows) for rows in pools]), trials.pool.shape[1]),
         words=words([np.concatenate(both) for both in zip(anchors, pools, strict=True)]),
         tile_words=(WordCapacity(0, 0),) * len(features.words),
+        drawn_words=(WordCapacity(0, 0),) * len(features.words) * bool(draws),
     )
-    placement = Placement(devices, size, tile, capacity)
+    if index.items is not None and sampler.source != "per_owner":
+        owners = np.pad(trials.owners, ((0, 0), (0, -sampler.batch_size % devices)), "edge")
+        capacity = capacity._replace(owned=(_enough(index.counts[owners].sum(axis=1).tolist()),))
+    if draws and accelerated:  # Sets are laid out anew for each tile, and a scan keeps nothing.
+        tile *= _SCANNED_TILES
+    placement = Placement(devices, size, tile, capacity, draws * sampler.batch_size, accelerated)
     if placement.tiles:
         first_tiles = [rows[: ceil_div(capacity.pool, placement.tiles)] for rows in pools]
         capacity = capacity._replace(words=words(anchors), tile_words=words(first_tiles))
+        if draws:  # A model comes to draw posts of some kinds, which may be longer than others.
+            share = int(_SPARE_DRAWN * placement.drawn / devices) + 8
+            capacity = capacity._replace(drawn_words=words([np.resize(x, share) for x in pools]))
     return placement.with_capacity(capacity)
 
 

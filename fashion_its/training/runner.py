@@ -16,9 +16,16 @@ from fashion_its.store.sampler import Sampler
 from fashion_its.store.shards import as_stored, build_store, stored_types
 from fashion_its.training import costs
 from fashion_its.training.job import Job
-from fashion_its.training.loss import Fetched
+from fashion_its.training.negatives import Fetched
 from fashion_its.training.placement import Placement
-from fashion_its.training.step import MOST_STEPS_A_DISPATCH, Log, Metrics, State, run_steps
+from fashion_its.training.step import (
+    MOST_STEPS_A_DISPATCH,
+    Log,
+    Metrics,
+    State,
+    loop_length,
+    run_steps,
+)
 
 _log = logging.getLogger(__name__)
 _STORE_SHARE = 0.6  # of a device's memory
@@ -46,30 +53,46 @@ class Runner:
     @functools.cached_property
     def traced(self) -> jax.stages.Traced:
         """The step, as `advance` has traced it already."""
-        return run_steps.trace(*self._arguments(1))
+        return run_steps.trace(*self._arguments(self.state, 1))
 
     @functools.cached_property
     def flops(self) -> float:
         """Of one step's matrix products, on all devices."""
         return costs.count(self.traced, self.mesh.size)["flops"] * self.mesh.size
 
-    def _arguments(self, steps: int) -> tuple[Any, ...]:
+    def _arguments(self, state: State, steps: int) -> tuple[Any, ...]:
         fetched = self._feeder.take(self.placement, self._seed, self.step) if self._feeder else {}
         plan = (self.job.loss(self.placement), self.job.optimizer, self.mesh)
-        return *plan, self.state, self.store, self.index, fetched, np.int32(steps)
+        return *plan, state, self.store, self.index, fetched, loop_length(steps)
 
     def advance(self, steps: int) -> Log:
         """Runs at least one step and at most `steps`. The log holds those that ran."""
         steps = 1 if self._feeder else min(steps, MOST_STEPS_A_DISPATCH)
-        while True:
-            self.state, log = run_steps(*self._arguments(steps))
+        state, log = self._attempt(steps)
+        if self.placement.fits(log.needed):
+            self.state, self.step = state, self.step + int(log.steps)
+            return log
+        if log.steps > 1:  # Those before the void step are run again, and the next call meets it.
+            return self.advance(int(log.steps) - 1)
+        _log.info("Step %d is unusually large; compiling for more capacity.", self.step + 1)
+        self.placement = self.placement.grown(log.needed)
+        return self.advance(steps)
+
+    def _attempt(self, steps: int) -> tuple[State, Log]:
+        """The log ends with the first step that is void or not finite, if any is."""
+        if loop_length(steps) is not None:
+            state, log = run_steps(*self._arguments(self.state, steps))
             log = jax.device_get(log)
-            self.step += int(log.steps)
-            if log.steps < steps and np.isfinite(log.metrics.loss).all():
-                self.placement = self.placement.grown(log.needed)
-                _log.info("Step %d is unusually large; compiling for more capacity.", self.step + 1)
-            if log.steps:
-                return log._replace(metrics=Metrics._make(x[: log.steps] for x in log.metrics))
+            return state, log._replace(metrics=Metrics._make(x[: log.steps] for x in log.metrics))
+        state, logs, arguments = self.state, [], self._arguments(self.state, 1)
+        for _ in range(steps):  # The host queues them all without waiting for any.
+            state, log = run_steps(*arguments[:3], state, *arguments[4:])
+            logs.append(log)
+        logs = jax.device_get(logs)
+        sound = [self.placement.fits(x.needed) and np.isfinite(x.metrics.loss).all() for x in logs]
+        logs = logs[: [*sound, False].index(False) + 1]
+        metrics = jax.tree.map(lambda *x: np.concatenate(x), *(log.metrics for log in logs))
+        return state, logs[-1]._replace(steps=logs[0].steps * len(logs), metrics=metrics)
 
 
 class _Feeder:

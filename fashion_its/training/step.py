@@ -6,20 +6,24 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 import optax
-from jax.sharding import Mesh
+from jax.sharding import AbstractMesh, Mesh
 from jaxtyping import Array, Float, Int, UInt32
 
 from fashion_its.models.method import Variables, with_centre
 from fashion_its.runtime import tables
 from fashion_its.runtime.mesh import AXIS, REPLICATED, SHARDED, shard_map
+from fashion_its.runtime.platforms import on_cpu, platform
 from fashion_its.store.index import Index
 from fashion_its.store.sampler import BatchIndices
 from fashion_its.store.shards import STORE_SPECS, Store
-from fashion_its.training.loss import Aux, Fetched, Loss
+from fashion_its.training.loss import Aux, Loss
+from fashion_its.training.negatives import Fetched
 from fashion_its.training.placement import Capacity
 
 MOST_STEPS_A_DISPATCH = 256
+_SMALL = 1 << 21
 
 
 class State(NamedTuple):
@@ -39,13 +43,13 @@ class State(NamedTuple):
 class Metrics(NamedTuple):
     loss: Float[Array, "*steps"]
     negatives: Float[Array, "*steps"]
-    gradient_norm: Float[Array, "*steps"]  # 0 but for the last: it adds 5% to a step of PCD
+    gradient_norm: Float[Array, "*steps"]  # on a CPU, 0 but for the last: it adds 5% to PCD
 
 
 class Log(NamedTuple):
-    steps: Int[Array, ""]  # that were applied
+    steps: Int[Array, ""]  # that were tried
     metrics: Metrics  # of each
-    needed: Capacity  # by the last step tried
+    needed: Capacity  # by the last
 
 
 @dataclasses.dataclass(frozen=True)
@@ -109,8 +113,18 @@ def loss_and_gradient(
     return value, gradient, Aux(negatives, aux.centre, jax.lax.pmax(aux.needed, AXIS))
 
 
+def _sum_of_squares(tree: Any) -> Any:
+    """On a GPU the small arrays are joined first, or each would cost two kernels."""
+    small: list[Array] = []
+    large: list[Array] = []
+    for leaf in jax.tree.leaves(tree):
+        (small if platform() == "gpu" and leaf.size <= _SMALL else large).append(leaf.ravel())
+    joined = [jax.lax.optimization_barrier(jnp.concatenate(small))] if small else []
+    return optax.tree.norm(joined + large, squared=True)
+
+
 def _norm(gradient: Any, sharded: bool) -> Float[Array, ""]:
-    shards, rest = (optax.tree.norm(g, squared=True) for g in tables.apart(gradient, sharded))
+    shards, rest = (_sum_of_squares(part) for part in tables.apart(gradient, sharded))
     return jnp.sqrt(rest + (jax.lax.psum(shards, AXIS) if sharded else 0))
 
 
@@ -121,7 +135,7 @@ def _step(
     store: Store,
     index: Index,
     fetched: Fetched,
-    is_last: Array,
+    is_last: Array | bool,
 ) -> tuple[State, Metrics, Capacity]:
     batch = loss.sampler.sample(index, state.seed, state.step)
     value, gradient, aux = loss_and_gradient(loss, state.variables, store, index, batch, fetched)
@@ -136,32 +150,40 @@ def _step(
         average = optax.incremental_update(params, average, 1 - decay)
     variables = with_centre(state.variables | {"params": params}, aux.centre)
     updated = State(state.seed, state.step + 1, variables, opt_state, average)
-    fits = loss.placement.fits(aux.needed)
-    sharded = loss.placement.shards_tables
-    norm = jax.lax.cond(is_last, lambda: _norm(gradient, sharded), lambda: jnp.zeros_like(value))
-    metrics = Metrics(value, aux.negatives, norm)
-    unchanged = (state, jax.tree.map(jnp.zeros_like, metrics))
-    state, metrics = jax.tree.map(functools.partial(jnp.where, fits), (updated, metrics), unchanged)
-    return state, metrics, aux.needed
+    measure = functools.partial(_norm, gradient, loss.placement.shards_tables)
+    # A GPU would wait for its host to choose the branch.
+    norm = jax.lax.cond(is_last, measure, lambda: jnp.zeros_like(value)) if on_cpu() else measure()
+    return updated, Metrics(value, aux.negatives, norm), aux.needed
 
 
-@functools.partial(jax.jit, static_argnums=(0, 1, 2), donate_argnums=3)
+def loop_length(steps: int) -> np.int32 | None:
+    """The `steps` of `run_steps`. At each turn of a loop of unknown length, a GPU waits."""
+    return None if platform() == "gpu" else np.int32(steps)
+
+
+@functools.partial(jax.jit, static_argnums=(0, 1, 2))
 def run_steps(
     loss: Loss,
     optimizer: Optimizer,
-    mesh: Mesh,
+    mesh: Mesh | AbstractMesh,
     state: State,
     store: Store,
     index: Index,
     fetched: Fetched,
-    steps: Int[Array, ""],
+    steps: Int[Array, ""] | None,
 ) -> tuple[State, Log]:
-    """Runs up to `steps` steps. It stops early for more capacity, or if the loss is not finite."""
+    """Runs up to `steps` steps or, for None, one with no loop around it.
+
+    It ends with any step whose loss is not finite, or that needs more capacity and is so void.
+    """
 
     def on_device(
-        state: State, store: Store, index: Index, fetched: Fetched, steps: Array
+        state: State, store: Store, index: Index, fetched: Fetched, steps: Array | None
     ) -> tuple[State, Log]:
         first = state.step
+        if steps is None:
+            state, metrics, needed = _step(loss, optimizer, state, store, index, fetched, True)
+            return state, Log(state.step - first, jax.tree.map(jnp.atleast_1d, metrics), needed)
 
         def goes_on(carry: tuple[State, Log]) -> Array:
             done, metrics, needed = carry[1]

@@ -12,7 +12,7 @@ from fashion_its.datasets import synthetic
 from fashion_its.errors import InputError
 from fashion_its.features.arrays import PostFeatures
 from fashion_its.features.identity import data_digest
-from fashion_its.runtime import hosts
+from fashion_its.runtime import hosts, platforms
 from fashion_its.storage import files, locks
 from fashion_its.store import splits
 from fashion_its.training import loop
@@ -67,10 +67,11 @@ def train(
     with locks.exclusive(folder.path):
         hosts.on_first(lambda: _require_free(folder, begun, description))
         _log.info(splits.describe(job.posts))
+        _log.info(platforms.describe_devices())
         loop.run(job, folder, description)
         trained = Trained(workdir)
         if catalogue:
-            trained.encoded_posts(job.inputs)
+            trained.encoded_posts(job.inputs, download=False)
         hosts.on_first(trained.remove_stale_catalogues)
     return trained
 

@@ -70,7 +70,7 @@ def build(key: str, name: str, options: Mapping[str, Any], offered: Mapping[str,
     kind, fixed = _named(key, name)
     fields = {field.name for field in dataclasses.fields(kind)} - {"parent", "name"}
     if unknown := sorted(set(options) - fields):
-        own = ", ".join(sorted(fields - {"dtype", "training"})) or "none"
+        own = ", ".join(sorted(fields - {"dtype", "training", "fused"})) or "none"
         raise InputError(f"{key}={name} has no option {unknown[0]}; its options are: {own}.")
     hashable = {k: tuple(v) if isinstance(v, list) else v for k, v in options.items()}
     return kind(**{k: v for k, v in offered.items() if k in fields} | fixed | hashable)

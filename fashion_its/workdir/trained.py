@@ -6,6 +6,7 @@ import logging
 from collections.abc import Callable
 from typing import Any
 
+import jax
 import polars as pl
 import safetensors.numpy
 from etils import epath
@@ -34,6 +35,7 @@ class Trained:
 
     def __init__(self, location: files.Location) -> None:
         self.workdir = Workdir(location)
+        files.refresh(self.workdir.path / WEIGHTS)
         self.description = self.workdir.describe()
         self.config, self.modalities = self.description.config, self.description.modalities
         if not (self.workdir.path / WEIGHTS).exists():
@@ -66,7 +68,8 @@ class Trained:
 
     @functools.cached_property
     def scorer(self) -> Scorer:
-        return Scorer(self.method, self.variables, device_mesh(), tables=self.config.train.tables)
+        options = {"tables": self.config.train.tables, "may_fuse": self.config.fused_scan}
+        return Scorer(self.method, self.variables, device_mesh(), **options)
 
     def features(
         self,
@@ -156,8 +159,13 @@ class Trained:
         digest = fingerprint(model, reading, rows, features_stamp)
         return digest[:_DIGEST_LENGTH]
 
-    def encoded(self, location: files.Location, read: Callable[[], PostFeatures]) -> Encoded:
-        """The inputs that `read()` gives, encoded once and kept at `location`."""
+    def encoded(
+        self, location: files.Location, read: Callable[[], PostFeatures], download: bool = True
+    ) -> Encoded:
+        """The inputs that `read()` gives, encoded once and kept at `location`.
+
+        From a bucket, each of several hosts reads only the rows that it comes to need.
+        """
         path = files.locate(location)
         if not all(hosts.gather(path.exists())):
             inputs = read()
@@ -168,9 +176,11 @@ class Trained:
             for _ in blocks:  # A host that does not write still encodes its part.
                 pass
             hosts.barrier()
-        return files.open_array(path)[:]
+            files.refresh(path)
+        rows = files.open_array(path)
+        return rows[:] if download and jax.process_count() == 1 else rows
 
-    def encoded_posts(self, inputs: PostFeatures | None = None) -> Encoded:
+    def encoded_posts(self, inputs: PostFeatures | None = None, download: bool = True) -> Encoded:
         """The encodings of `posts`. `inputs` spares reading the training data again."""
         path: Any = self._catalogue_path(self.encoding_key(self.posts, self.description.features))
         # Format version 1 named the file after the weights alone, whatever a plug-in's code was.
@@ -181,7 +191,9 @@ class Trained:
         elif not (path.exists() or files.is_remote(path) or can_write(path.parent)):
             path = cache_entry("catalogues", path.name)
         try:
-            return self.encoded(path, lambda: inputs or self.inputs(self.training_features()))
+            return self.encoded(
+                path, lambda: inputs or self.inputs(self.training_features()), download
+            )
         except InputError:
             if not has_older:
                 raise

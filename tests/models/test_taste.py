@@ -87,7 +87,9 @@ def test_ridge_weights_hold_for_the_tiny_gradients_of_an_easy_set(scale):
     posts = unit(np.random.default_rng(0).standard_normal((5, 4))).astype(np.float32)
     targets = np.arange(5, dtype=np.float32) * np.float32(scale)
     expected = np.linalg.solve(posts @ posts.T + 0.6 * np.eye(5), targets)
-    np.testing.assert_allclose(ridge_weights(posts, targets, 0.6), expected, atol=1e-4 * scale)
+    np.testing.assert_allclose(
+        ridge_weights([posts], targets[None], 0.6)[0], expected, atol=1e-4 * scale
+    )
 
 
 def test_the_encoder_and_the_metric_learn_from_different_owners_and_posts():

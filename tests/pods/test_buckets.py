@@ -1,16 +1,25 @@
 """gs:// paths, against a folder that stands in for the bucket."""
 
+import errno
 import shutil
 import tarfile
+import threading
 from pathlib import Path
 
 import fsspec
+import numpy as np
 import pytest
 from fsspec.implementations.dirfs import DirFileSystem
 from fsspec.implementations.local import LocalFileSystem
+from gcsfs.retry import HttpError
 from orbax.checkpoint._src.path import gcs_utils
 
-from fashion_its import InputError, Recommender
+from fashion_its import InputError, Recommender, cli
+from fashion_its.cli import commands
+from fashion_its.datasets import sources
+from fashion_its.errors import PassingError, RunError
+from fashion_its.features.arrays import FeatureSettings
+from fashion_its.posts import TableOptions
 from fashion_its.storage import files, locks
 from fashion_its.training.logs import read_log
 from tests.program import TINY, assert_same_weights, posts_frame, run, run_json
@@ -73,6 +82,88 @@ def test_a_live_lease_keeps_a_second_run_out_and_a_dead_one_does_not():
     folder = files.locate("gs://bucket/busy")
     with locks.exclusive(folder), pytest.raises(InputError, match="Another run"):
         locks.exclusive(folder).__enter__()
-    (folder / ".lease").write_text("of a killed run")
+    (folder / ".lease-7").write_text("of a killed run")
     with locks.exclusive(folder):
-        assert (folder / ".lease").read_text() != "of a killed run"
+        assert (folder / ".lease-8").exists()
+    assert not list(folder.iterdir())
+
+
+def test_of_two_runs_that_find_a_lease_dead_only_one_gets_it(monkeypatch):
+    folder = files.locate("gs://bucket/raced")
+    folder.mkdir(parents=True)
+    (folder / ".lease-1").write_text("of a killed run")
+    create = Bucket.pipe_file
+
+    def too_late(self, path, value, **options):
+        (folder / ".lease-2").write_text("of a quicker run")
+        create(self, path, value, **options)
+
+    monkeypatch.setattr(Bucket, "pipe_file", too_late)
+    with pytest.raises(InputError, match="Another run"):
+        locks.exclusive(folder).__enter__()
+    assert (folder / ".lease-2").read_text() == "of a quicker run"
+
+
+def test_a_lease_outlives_storage_errors_and_a_run_that_has_lost_it_ends(monkeypatch):
+    folder, failures, ended = files.locate("gs://bucket/shaky"), [], threading.Event()
+
+    def failing(*_, **__):
+        failures.append(1)
+        if len(failures) == 2:
+            (folder / ".lease-2").write_text("of a newcomer")
+        raise HttpError({"code": 503, "message": "Backend Error"})
+
+    monkeypatch.setattr(locks, "_give_way", lambda _: ended.set())
+    with locks.exclusive(folder):
+        monkeypatch.setattr(Bucket, "pipe_file", failing)
+        assert ended.wait(20)
+    assert [path.name for path in folder.iterdir()] == [".lease-2"]
+
+
+@pytest.mark.parametrize(
+    ("cause", "code"),
+    [
+        (HttpError({"code": 503, "message": "Backend Error"}), 4),
+        (OSError(errno.ESTALE, "Stale file handle"), 4),
+        (ValueError("UNAVAILABLE: All 32 retry attempts failed"), 4),
+        (OSError(errno.ENOSPC, "No space left on device"), 3),
+        (HttpError({"code": 401, "message": "Invalid Credentials"}), 3),
+    ],
+)
+def test_a_passing_storage_error_gives_a_code_that_launchers_restart_on(cause, code, monkeypatch):
+    def save(_):
+        raise RunError("Could not save.") from cause
+
+    monkeypatch.setattr(commands, "run", save)
+    with pytest.raises((RunError, PassingError)) as raised:
+        cli._run(None)
+    assert raised.value.exit_code == code
+
+
+def test_scattered_rows_come_in_a_few_requests(monkeypatch):
+    values = np.arange(40_000 * 16, dtype=np.float32).reshape(-1, 16)
+    files.write_array("gs://bucket/rows.npy", len(values), [values])
+    rows, requests = files.open_array("gs://bucket/rows.npy"), []
+    fetch = rows._fetch
+    monkeypatch.setattr(rows, "_fetch", lambda a, b: requests.extend(b - a) or fetch(a, b))
+    wanted = np.random.default_rng(0).choice(
+        [*range(3000), *range(39_000, 40_000), 20_000], (99, 9)
+    )
+    wanted[0, 0] = 20_000
+    np.testing.assert_array_equal(rows[wanted], values[wanted])
+    assert len(requests) == 3
+    assert sum(requests) <= 4001
+    assert rows[wanted[:0]].shape == (0, 9, 16)
+
+
+def test_a_table_and_its_photos_are_read_from_a_bucket_and_again_once_changed(bucket):
+    (bucket / "bucket/shop/photos/a").mkdir(parents=True)
+    (bucket / "bucket/shop/photos/a/1.jpg").write_bytes(b"photo")
+    options = TableOptions(photos="gs://bucket/shop/photos")
+    for title in ("red coat", "a blue hat"):
+        (bucket / "bucket/shop/posts.csv").write_text(f"owner,title,image\nann,{title},a/1.jpg\n")
+        posts = sources.load_features(
+            "gs://bucket/shop/posts.csv", FeatureSettings(), options
+        ).table
+        assert posts["title"].to_list() == [title]
+        assert Path(posts["image"][0]).read_bytes() == b"photo"

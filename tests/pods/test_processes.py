@@ -14,6 +14,8 @@ import time
 import numpy as np
 import pytest
 
+from fashion_its.datasets.folder import read_folder
+from fashion_its.features.sentences import sentence_vectors
 from fashion_its.training.logs import read_log
 from tests.program import TINY, arguments, assert_same_weights, run, run_json
 from tests.stored import make_purchases
@@ -167,3 +169,13 @@ def test_two_hosts_hold_a_table_between_them(tmp_path):
     with started(arguments("train", job, workdir=tmp_path / "two")) as hosts:
         finish(hosts)
     assert_same_weights(tmp_path / "two", tmp_path / "one", 1e-5)
+
+
+def test_two_hosts_divide_the_sentences_of_a_table(minilm, tmp_path):
+    titles = ["red coat", "a blue hat", "wool", "linen shirt", "sandals"]
+    (tmp_path / "posts.csv").write_text("owner,title\n" + "".join(f"ann,{t}\n" for t in titles))
+    with started(arguments("prepare", data=tmp_path / "posts.csv", out=tmp_path / "out")) as hosts:
+        finish(hosts)
+    prepared = read_folder(tmp_path / "out", "out")
+    expected = sentence_vectors(prepared.table["title"].to_list(), minilm)
+    np.testing.assert_allclose(np.float32(prepared.dense["sentence"]), expected, atol=0.01)

@@ -31,12 +31,15 @@ class Counting(ItemToSet):
         return scores
 
 
-def rank(histories, catalogue, top, banned=None, devices=1, tile=256, metric=None):
+def rank(histories, catalogue, top, banned=None, devices=1, tile=256, metric=None, dtype="float32"):
     """Our ranking, and each history's literal float64 distances."""
     metric = metric or registry.build("model.metric", "full", {"hidden": 8}, {})
     example = History(np.ones((2, WIDTH), np.float32), np.ones(2, bool), np.int32(0))
     params = metric.init(jax.random.key(0), example, method="profile")["params"]
-    method, variables = Method(Encoder(), metric), {"params": {"metric": params}}
+    method, variables = (
+        Method(Encoder(dtype=jax.numpy.dtype(dtype)), metric),
+        {"params": {"metric": params}},
+    )
     scorer = Scorer(method, variables, device_mesh(devices), Tiling(16, 16, tile))
     members = np.split(np.arange(sum(map(len, histories))), np.cumsum([*map(len, histories)])[:-1])
     sets = Sets(np.vstack(histories), ragged(members), np.zeros(len(histories), int))
@@ -114,3 +117,11 @@ def test_more_bans_than_a_tile_holds():
     found, distances = rank([history], catalogue, 9, [banned], tile=64)
     distances[0, banned] = np.inf
     np.testing.assert_array_equal(found.posts, np.argsort(distances)[:, :9])
+
+
+def test_a_scan_in_bfloat16_through_group_maxima_is_still_exact():
+    catalogue, *histories = normal(6, 9001, 2, 5)
+    catalogue[3000:3060] = histories[0][0] + 1e-2 * catalogue[3000:3060]
+    catalogue[[17, 8990]] = catalogue[3007]
+    found, distances = rank(histories, catalogue, 9, tile=4100, dtype="bfloat16")
+    np.testing.assert_array_equal(found.posts, np.argsort(distances, kind="stable")[:, :9])

@@ -35,27 +35,33 @@ def one_batch(job, step=3):
 
 
 def loss_on(devices, job, variables, batch):
+    return next(losses_on(devices, job, variables, batch, 1))
+
+
+def losses_on(devices, job, variables, batch, count):
+    """Of the same batch, each time with other random bits."""
     mesh, placement = device_mesh(devices), job.placement(devices)
 
     # The draw's empty arrays are made inside: as operands they crash JAX 0.11's partitioner.
-    def function(variables, store, index):
+    def function(variables, store, index, rng):
         drawn = jax.tree.map(lambda x: jnp.asarray(x) if x.size else jnp.zeros(x.shape, int), batch)
-        return loss_and_gradient(job.loss(placement), variables, store, index, drawn, {})
+        return loss_and_gradient(
+            job.loss(placement), variables, store, index, drawn._replace(rng=rng), {}
+        )
 
     specs = tables.specs(variables, placement.shards_tables)
     results = (REPLICATED, specs["params"], REPLICATED)
-    run = jax.jit(shard_map(function, mesh, (specs, STORE_SPECS, REPLICATED), results))
+    run = jax.jit(shard_map(function, mesh, (specs, STORE_SPECS, REPLICATED, REPLICATED), results))
     placed, index = (
         tables.place(mesh, variables, placement.shards_tables),
         replicate(mesh, job.index),
     )
-    value, gradient, aux = run(placed, build_store(job.training_inputs, mesh), index)
-    assert placement.fits(aux.needed)
-    return (
-        np.asarray(value),
-        tables.to_host(gradient, variables["params"]),
-        np.asarray(aux.negatives),
-    )
+    store = build_store(job.training_inputs, mesh)
+    for number in range(count):
+        value, gradient, aux = run(placed, store, index, np.uint32(batch.rng + number))
+        assert placement.fits(jax.device_get(aux.needed))
+        gradient = tables.to_host(gradient, variables["params"])
+        yield np.asarray(value), gradient, np.asarray(aux.negatives)
 
 
 def assert_trees_close(actual, expected, rtol=2e-4):

@@ -1,0 +1,1 @@
+"""The fused scan in Pallas, for GPUs and TPUs."""
