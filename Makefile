@@ -5,7 +5,7 @@ BIN := .venv/bin
 unexport PYTHONDONTWRITEBYTECODE
 INSTALL := $(BIN)/python -m pip install --quiet --no-compile --constraint=requirements.lock
 
-.PHONY: demo test lock
+.PHONY: demo test accelerator-check gpu-wheels lock
 
 demo: .venv/.installed
 	$(BIN)/fashion-its train --data=synthetic --workdir=runs/demo
@@ -20,8 +20,21 @@ test: .venv/.installed-dev
 	$(BIN)/mypy
 	$(BIN)/pytest -n 2 --dist=loadfile
 
+# Compiles every preset for an H100, and lowers it for a TPU, with neither at hand.
+accelerator-check: .venv/.installed-cuda
+	for preset in default paper pod pcd brands; do for target in h100 tpu; do \
+		echo "$$preset, $$target"; \
+		$(BIN)/fashion-its estimate --config=$$preset --target=$$target --devices=8 --posts=120000 || exit; \
+	done; done
+
+# What benchmarks/gpu.sh needs beyond an image with JAX, Flax, Orbax, PyTorch, pytest and SciPy's kin.
+gpu-wheels: | $(BIN)/python
+	$(BIN)/python -m pip download --quiet --no-deps --constraint=requirements.lock --dest=wheels \
+		polars polars-runtime-32 wordsegment tensorboardX ml-collections beartype
+
+# JAX's tpu extra names its libtpu, so the pin of JAX settles that.
 lock:
-	uv pip compile setup.py --extra=dev --universal --python-version=3.11 --no-header --no-annotate \
+	uv pip compile setup.py --extra=dev --extra=cuda --universal --python-version=3.11 --no-header --no-annotate \
 		--strip-extras --output-file=requirements.lock
 
 .venv/.installed: setup.py requirements.lock | $(BIN)/python
@@ -30,6 +43,10 @@ lock:
 
 .venv/.installed-dev: setup.py requirements.lock | $(BIN)/python
 	$(INSTALL) --editable '.[dev]'
+	touch $@ .venv/.installed
+
+.venv/.installed-cuda: setup.py requirements.lock | $(BIN)/python
+	$(INSTALL) --editable '.[cuda]'
 	touch $@ .venv/.installed
 
 $(BIN)/python:

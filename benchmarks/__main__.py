@@ -16,9 +16,12 @@ from fashion_its.storage.caches import enable_compile_cache
 from fashion_its.training.costs import matrix_rate
 
 ONLY = flags.DEFINE_list(
-    "only", "steps,pcd,ranking,features,start_up", "Also: other_sizes, large_batch, learning."
+    "only",
+    "steps,pcd,ranking,features,start_up",
+    "Also: small_step, large_batch, other_sizes, garments, learning.",
 )
 POSTS = flags.DEFINE_integer("posts", 1_000_000, "The size of the catalogue.")
+SMALL = flags.DEFINE_bool("small", False, "Shrinks `large_batch`, to rehearse it.")
 DATA = flags.DEFINE_string("data", None, "For `learning`: real posts with photos and text.")
 WORKDIR = flags.DEFINE_string("workdir", "runs/learning", "For `learning`: where runs are kept.")
 
@@ -38,12 +41,18 @@ def sections() -> dict[str, list[Iterable[Row]]]:
         "synthetic:owners=150,posts=121,image=2112,vocabulary=20000,personal=0,missing=0"
     )
     return {
-        "steps": [call(step, m, literal=m <= 1000) for m in (50, 1000, 16_384)],
+        "steps": [call(step, m, literal=m <= 50) for m in (50, 1000, 16_384)],
+        "small_step": [call(step, 50, False)],
+        "garments": [call("features.garment_regions")],
         "other_sizes": [
             call(step, 333, False, batch=1024, set_size=3),
             call(step, 77, False, long_histories, batch=13, set_size=100),
         ],
-        "large_batch": [call(step, 65_536, False, LARGE, batch=4096)],
+        "large_batch": [
+            call(step, 4096, False, batch=64)
+            if SMALL.value
+            else call(step, 65_536, False, LARGE, batch=4096)
+        ],
         "pcd": [call("steps.pcd_step")],
         "ranking": [call("ranking.top_25", 1000, POSTS.value)],
         "features": [

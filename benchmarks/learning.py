@@ -39,12 +39,10 @@ def time_to_quality(data: str, workdir: Path) -> Iterator[Row]:
     literal = peer_seconds(own, functools.partial(item_to_set.Trainer, tuned=False), 1)
     check = make_job(data, "pcd_released", {"model.options.dropout": 0})
     tuned = peer_seconds(check, functools.partial(pcd.Trainer, tuned=True), 3)
-    for published, best, peer, step_seconds in [
-        ("paper", "default", "literal", literal),
-        ("pcd_released", "brands", "tuned", tuned),
+    for preset, peer, step_seconds in [
+        ("paper", "literal", literal),
+        ("pcd_released", "tuned", tuned),
     ]:
-        goal, steps, _ = max(curve(data, published, workdir), key=lambda point: point[0])
-        for preset in (published, best):
-            reached = [s for figure, _, s in curve(data, preset, workdir) if figure >= goal]
-            seconds = {"ours": min(reached, default=float("inf")), peer: steps * step_seconds}
-            yield from compared(f"{preset} to {published}'s best validation, {goal:.3f}", seconds)
+        goal, steps, ours = max(curve(data, preset, workdir), key=lambda point: point[0])
+        seconds = {"ours": ours, peer: steps * step_seconds}
+        yield from compared(f"{preset} to its best validation, {goal:.3f}", seconds)

@@ -9,10 +9,11 @@ import polars as pl
 import torch
 
 from benchmarks.peers.item_to_set import Model
-from benchmarks.peers.layers import DEVICE, tensor
+from benchmarks.peers.layers import DEVICE, FASTEST, autocast, tensor
 from benchmarks.timing import Row, compared, race
 from fashion_its import Recommender
 from fashion_its.datasets.synthetic import PAPER_SHAPE
+from fashion_its.ranking.top_k import shortlist_length
 from fashion_its.serving.recommender import Catalogue
 from fashion_its.training.costs import matrix_rate
 from fashion_its.training.train import train
@@ -63,29 +64,39 @@ def _race(
     tile = min(_PEER_TILE * max(_PEER_OWNERS // owners // 10, 1), len(queries))
 
     @torch.inference_mode()
-    def peer(tiles: int | None = None) -> np.ndarray:
-        found = []
+    def peer(rounded: bool, tiles: int | None = None) -> np.ndarray:
+        """`rounded`, it does as we do: a scan in bfloat16, and the literal score on a shortlist."""
+        found, length = [], shortlist_length(TOP) if rounded else TOP
         for some in sets.split(_PEER_OWNERS):
             profile = (some, *model.profile(some))
-            parts = [
-                distances(*profile, q).topk(TOP, largest=False) for q in queries.split(tile)[:tiles]
-            ]
+            with autocast(rounded):
+                parts = [
+                    distances(*profile, q).float().topk(length, largest=False)
+                    for q in queries.split(tile)[:tiles]
+                ]
             rows = torch.cat([part.indices + n * tile for n, part in enumerate(parts)], dim=1)
-            best = torch.cat([part.values for part in parts], dim=1).topk(TOP, largest=False)
-            found.append(rows.gather(1, best.indices))
+            best = torch.cat([part.values for part in parts], dim=1).topk(length, largest=False)
+            rows = rows.gather(1, best.indices)
+            if rounded:
+                exact = model.literal_distances(*profile, queries[rows])
+                rows = rows.gather(1, exact.topk(TOP, largest=False).indices)
+            found.append(rows)
         return torch.cat(found).cpu().numpy()
 
     results = {}
     rivals = {
         "ours": lambda: results.update(ours=recommender.recommend(history, placed, TOP)),
-        "compiled": lambda: results.update(peer=peer()),
+        "compiled": lambda: results.update(peer=peer(False)),
     }
+    if torch.bfloat16 == FASTEST:
+        rivals["compiled, bfloat16"] = lambda: peer(True)
+        peer(True, tiles=1)
     if owners == 1:
         scan, vector = jax.jit(lambda posts, v: posts @ v), np.ones(queries.shape[1], np.float32)
         rivals["dot-product scan"] = lambda: scan(
             placed.candidates.shards, vector
         ).block_until_ready()
-    peer(tiles=1)
+    peer(False, tiles=1)
     if owners * len(queries) <= 10**8 or DEVICE.type != "cpu":
         seconds = race(rivals, rounds=4)
     else:  # One round takes minutes, and so it includes our compiling.
@@ -95,6 +106,6 @@ def _race(
         np.mean([np.isin(a, b).mean() for a, b in zip(ours, results["peer"], strict=True)]) > 0.98
     )
     flops = 2 * owners * len(queries) * ((2 * SET_SIZE + 1) * queries.shape[1] + SET_SIZE**2)
-    share = flops / seconds["ours"] / matrix_rate("float32")
+    share = flops / seconds["ours"] / matrix_rate(trained.method.encoder.dtype)
     for row in compared(f"top-25, {owners:,} x {len(queries):,}", seconds):
         yield row | {"share of ceiling": share}

@@ -25,6 +25,7 @@ from fashion_its.workdir import recipe
 
 BRAND_SHAPE = "synthetic:owners=927,posts=30,image=4096,vocabulary=0,missing=0"
 ON_CPU = DEVICE.type == "cpu"
+_MOST_PADDED_POSTS = 50_000
 
 
 def make_job(data: str, preset: str, changes: dict[str, Any]) -> Job:
@@ -77,19 +78,26 @@ def item_to_set_step(
 ) -> Iterator[Row]:
     sizes = {"train.negatives": negatives, "train.batch_size": batch, "train.set_size": set_size}
     job = make_job(data, "paper", sizes)
-    steps = max(2, (6000 if ON_CPU else 500_000) // job.sampler.posts_a_step(job.index))
+    steps = max(2, (20_000 if ON_CPU else 500_000) // job.sampler.posts_a_step(job.index))
     steps = min(steps, 100)
     seconds = {"ours": seconds_in_train(job, data, steps)}
-    # Padded words keep shapes static, which suits a GPU; packed ones save a CPU half its work.
-    seconds["tuned"] = min(
-        peer_seconds(job, functools.partial(item_to_set.Trainer, tuned=True, packed=packed), steps)
-        for packed in ([True] if ON_CPU else [True, False])
+    full = (
+        make_job(data, "paper", sizes | {"train.gradient": "full"}) if job.gradient_draws else None
     )
+    # Padded words keep shapes static, for a CUDA graph. Packed ones save half the work, which is
+    # what counts on a CPU, and on a GPU once a step is large.
+    packed = ON_CPU or job.sampler.posts_a_step(job.index) > _MOST_PADDED_POSTS
+    tuned = functools.partial(item_to_set.Trainer, tuned=True, packed=packed)
+    seconds["tuned"] = peer_seconds(job, tuned, steps)
     if literal:
         own = make_job(data, "paper", sizes | {"train.negative_source": "per_owner"})
         make = functools.partial(item_to_set.Trainer, tuned=False)
         seconds["literal"] = peer_seconds(own, make, 1 if ON_CPU else 5)
-    yield from _rows(f"step, batch {batch}, K = {set_size}, m = {negatives:,}", job, seconds)
+    path = f"step, batch {batch}, K = {set_size}, m = {negatives:,}"
+    yield from _rows(path, job, seconds)
+    if full:
+        rivals = {"ours": seconds_in_train(full, data, steps), "tuned": seconds["tuned"]}
+        yield from _rows(f"{path}, full gradient", full, rivals)
 
 
 def pcd_step() -> Iterator[Row]:
