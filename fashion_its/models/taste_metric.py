@@ -20,7 +20,8 @@ Part = Float[Array, "_posts _width"]
 _RIDGE = 0.6
 _SHARPEST = 30.0  # exp(-2 x this) is still a float32
 # A history of one post asks for more like it, in its colour too, though a colour tells no owner
-# from another. This weight is not learned, and fades with the fourth power of the set's size.
+# from another. This weight fades with the fourth power of the set's size. Training goes without
+# it: where the next post is unlike the last, its loss would swamp all that there is to learn.
 _LIKENESS = 16.0
 # A training set has only a sample of the older purchases. In a whole history, they count together
 # for no more than this many, or they would drown the latest.
@@ -113,7 +114,7 @@ class TasteMetric(Metric):
             cosine = self.products(profile.directions[number][None], part)[0]
             linear, square = profile.weights[:, number]
             score += jnp.exp(gates[number]) * cosine * (linear + square * nn.relu(cosine))
-            if number == 1:
+            if number == 1 and not self.training:
                 score += profile.likeness * cosine
         return score
 
