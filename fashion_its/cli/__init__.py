@@ -5,6 +5,7 @@ import logging
 import os
 import signal
 import sys
+import threading
 import time
 
 from fashion_its.cli import flags
@@ -20,6 +21,7 @@ from fashion_its.errors import (
 _PEER_WORDS = ("gloo", "nccl", "coordination", "barrier", "heartbeat", "unavailable")
 _AGREED_CODES = (InputError.exit_code, PreemptedError.exit_code)  # All hosts end with them.
 _LAST_WORDS_SECONDS = 1  # JAX aborts the other hosts once the first has gone.
+_RESEND_SECONDS = 0.01
 
 
 def main() -> None:
@@ -35,7 +37,7 @@ def main() -> None:
         logger.propagate = False
         if not sys.stderr.isatty():  # A log file keeps every redraw of a progress bar.
             os.environ.setdefault("TQDM_MININTERVAL", "10")
-        sys.unraisablehook = _unless_after_failed_save
+        sys.unraisablehook = _on_unraisable
         signal.signal(signal.SIGTERM, _terminate)
         _run(command)
     except (InputError, RunError, PassingError, PreemptedError) as error:
@@ -71,9 +73,12 @@ def _terminate(number: int, frame: object) -> None:
     raise KeyboardInterrupt(number)
 
 
-def _unless_after_failed_save(unraisable: "sys.UnraisableHookArgs") -> None:
-    """TensorStore reports this for each array that was in flight when Orbax gave up."""
-    if str(unraisable.exc_value) != "Event loop is closed":
+def _on_unraisable(unraisable: "sys.UnraisableHookArgs") -> None:
+    error = unraisable.exc_value
+    if isinstance(error, KeyboardInterrupt):  # Python drops one that lands in a finaliser.
+        number = (error.args or [signal.SIGINT])[0]
+        threading.Timer(_RESEND_SECONDS, os.kill, (os.getpid(), number)).start()
+    elif str(error) != "Event loop is closed":  # TensorStore's, for each array of a failed save
         sys.__unraisablehook__(unraisable)
 
 

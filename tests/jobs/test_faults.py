@@ -66,6 +66,22 @@ def test_a_cache_that_cannot_be_written_is_still_read(tmp_path, monkeypatch):
     assert recommend(tmp_path / "new.parquet").equals(expected)
 
 
+def test_a_signal_that_lands_in_a_finaliser_still_ends_the_command():
+    script = """
+import signal, sys, time, weakref
+from fashion_its import cli
+
+def command(_):
+    weakref.finalize(set(), signal.raise_signal, signal.SIGTERM)
+    time.sleep(20)
+
+cli._run, sys.argv[1:] = command, ["evaluate", "--workdir=run"]
+cli.main()
+"""
+    done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
+    assert (done.returncode, done.stderr) == (143, "fashion-its: Interrupted.\n")
+
+
 @pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGKILL])
 def test_a_killed_prepare_leaves_nothing_beside_its_folder(tmp_path, number):
     out = tmp_path / "out"
