@@ -78,16 +78,15 @@ def test_a_bad_flag_is_an_input_error(flag, message):
 
 
 def test_the_docs_list_every_setting_with_its_default():
-    listed = {}
+    listed, paper = {}, loading.flatten(load_config("paper"))
     for keys, values in re.findall(r"^\| (`[^|]+`) \|([^|]*)\|", PAGE, re.M):
         names, shown = re.findall("`(.*?)`", keys), values.replace("`", "").strip().split(", ")
         listed |= dict(zip(names, shown * len(names), strict=False))
     for key, setting in SETTINGS.items():
         if not key.startswith("table."):
             shown = listed[f"{key}.*" if setting.default == {} else key]
-            assert (setting.checked(key, shown) if shown else "") == (
-                "" if setting.default in (None, {}) else setting.default
-            ), key
+            expected = "" if paper[key] in (None, {}) else paper[key]
+            assert (setting.checked(key, shown) if shown else "") == expected, key
 
 
 @pytest.fixture
@@ -107,6 +106,7 @@ def upgrade(monkeypatch):
 @pytest.mark.parametrize("version", [1, 2])
 def test_an_older_run_goes_on_with_its_own_recipe(tmp_path, upgrade, version):
     changes = loading._variants()["pcd_released"][1] | {"model.width": 4, "model.hidden": 4}
+    changes |= {"train.gradient": "full"}  # as in every run of version 1
     (tmp_path / "mine.py").write_text(
         "from fashion_its.configs import load_config\n"
         f"def get_config(): return load_config('pcd', {changes})"

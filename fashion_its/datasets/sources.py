@@ -6,6 +6,7 @@ import functools
 import logging
 import os
 from collections.abc import Callable, Iterator
+from pathlib import Path
 from typing import Any
 
 import filelock
@@ -178,18 +179,18 @@ def _read(source: Source, options: TableOptions, needs: Needs) -> PostFeatures:
     if stored_settings(source):
         return _with_messages(folder.read_folder(source, os.fspath(source)))
     if _is_path(source) and files.is_remote(source):
-        return _read_remote(source, options, needs)
+        return _read(_mirrored_table(source), options, needs).replace(source=os.fspath(source))
     if files.is_remote(options.photos):
         options = dataclasses.replace(options, photos=os.fspath(remote.mirrored(options.photos)))
     return extract.from_posts(read_posts(source, options, needs))
 
 
-def _read_remote(source: Source, options: TableOptions, needs: Needs) -> PostFeatures:
+def _mirrored_table(source: Source) -> Path:
     if not files.locate(source).exists() or files.locate(source).is_dir():
         raise InputError(
             f"{source} is no table or prepared dataset; run `prepare` with --out={source}."
         )
-    return _read(remote.mirrored(source), options, needs).replace(source=os.fspath(source))
+    return remote.mirrored(source)
 
 
 def _with_messages(features: PostFeatures) -> PostFeatures:
@@ -211,7 +212,9 @@ def _load(
         if not extract.lacks(features, settings):
             return features
         place, version = str(files.locate(source)), folder.read_manifest(source)["id"]
-    elif _is_path(source) and not files.is_remote(source):
+    elif _is_path(source) and files.is_remote(source):
+        version = file_stamps([_mirrored_table(source)])
+    elif _is_path(source):
         place, version = str(files.locate(source)), file_stamps(source_files(source, options))
     # The photo settings are in the stamp, since they mean nothing to posts with no photos.
     text_settings = settings.word_vectors, settings.sentences

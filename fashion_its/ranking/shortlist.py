@@ -50,7 +50,8 @@ def _top(scores: TileScores, count: int) -> tuple[Array, Array]:
     A maximum is one cheap pass, whereas `top_k` sorts on a GPU when it is asked for over 16.
     """
     if scores.shape[1] < 4 * _GROUP * count:
-        return jax.lax.top_k(scores, count)
+        best, places = jax.lax.top_k(scores, count)
+        return best, places
     groups, owners = _grouped(scores), jnp.arange(len(scores))[:, None]
     chosen = jnp.sort(_top(groups.max(axis=2), count)[1])  # in order, so that ties go to the first
     best, places = jax.lax.top_k(groups[owners, chosen].reshape(len(scores), -1), count)

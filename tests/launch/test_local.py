@@ -22,7 +22,7 @@ def test_processes_do_not_share_gpus(cluster):
     cluster.launch("local", "--gpus=2")
     environments = [call["env"] for call in cluster.calls("fashion-its")]
     assert sorted(env["JAX_LOCAL_DEVICE_IDS"] for env in environments) == ["0,1", "2,3"]
-    assert "JAX_PLATFORMS" not in environments[0]
+    assert environments[0]["JAX_PLATFORMS"] == "cuda,cpu"
 
 
 @pytest.mark.parametrize(
