@@ -5,7 +5,7 @@ BIN := .venv/bin
 unexport PYTHONDONTWRITEBYTECODE
 INSTALL := $(BIN)/python -m pip install --quiet --no-compile --constraint=requirements.lock
 
-.PHONY: demo test accelerator-check gpu-wheels lock
+.PHONY: demo test test-all accelerator-check gpu-wheels lock
 
 demo: .venv/.installed
 	$(BIN)/fashion-its train --data=synthetic --workdir=runs/demo
@@ -14,11 +14,12 @@ demo: .venv/.installed
 	$(BIN)/fashion-its recommend --workdir=runs/demo --history=synthetic --top=3 | head -13
 	@echo "These posts are synthetic. The gallery is runs/demo.html."
 
-test: .venv/.installed-dev
+test: MARKS := not slow
+test test-all: .venv/.installed-dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
-	$(BIN)/pytest -n 2 --dist=loadfile
+	$(BIN)/pytest -n 2 --dist=loadfile -m "$(MARKS)"
 
 # Compiles every preset for an H100, and lowers it for a TPU, with neither at hand.
 accelerator-check: .venv/.installed-cuda

@@ -1,3 +1,4 @@
+import gc
 import os
 import tempfile
 
@@ -6,6 +7,8 @@ os.environ["JAX_NUM_CPU_DEVICES"] = "8"
 os.environ.setdefault("JAX_DISABLE_MOST_OPTIMIZATIONS", "1")  # Compiling is most of the time.
 _cache = tempfile.TemporaryDirectory(prefix="fashion-its-tests-")
 os.environ["FASHION_ITS_CACHE"] = _cache.name
+
+gc.set_threshold(100_000)  # Tracing makes many objects, and few of them are garbage.
 
 import jax  # noqa: E402
 import jaxtyping  # noqa: E402

@@ -24,6 +24,7 @@ def program(*command, largest_file="unlimited"):
     return subprocess.Popen([*limited, sys.executable, "-m", "fashion_its", *command], **pipes)
 
 
+@pytest.mark.slow
 def test_a_save_that_finds_no_room_ends_in_one_message(tmp_path):
     changes = {"config.model.width": 256, "config.train.steps": 1, "config.train.eval_every": 0}
     command = arguments("train", TINY, changes, data=DATA, workdir=tmp_path)

@@ -16,7 +16,7 @@ from fashion_its.training import checkpoints
 from fashion_its.training.logs import read_log
 from fashion_its.training.step import run_steps
 from fashion_its.training.validation import Validation
-from tests.program import TINY, assert_same_weights, posts_frame, run, run_json, weights
+from tests.program import TINY, assert_same_weights, posts_frame, run, run_json, slow, weights
 
 
 @pytest.fixture(scope="module")
@@ -188,6 +188,7 @@ def test_a_damaged_best_checkpoint_is_named_and_can_be_done_without(home, tmp_pa
     assert_same_weights(tmp_path / "run", tmp_path / "last")
 
 
+@pytest.mark.slow
 def test_features_on_the_host_train_the_same_model_and_a_trace_is_written(home, tmp_path):
     train(home, tmp_path, train__store="host", train__profile=True)
     assert_same_weights(tmp_path, home / "run", 1e-6)
@@ -202,7 +203,7 @@ def test_a_non_finite_loss_stops_the_run_and_keeps_good_weights(tmp_path):
     assert all(np.isfinite(array).all() for array in weights(tmp_path).values())
 
 
-@pytest.mark.parametrize("recipe", ["image=16", "image=0", "image=16,vocabulary=0"])
+@pytest.mark.parametrize("recipe", ["image=16", slow("image=0"), slow("image=16,vocabulary=0")])
 def test_a_short_default_run_keeps_up_with_the_untrained_baselines(tmp_path, recipe):
     data = f"synthetic:owners=120,posts=14,{recipe}"
     run(
@@ -220,6 +221,7 @@ def test_a_short_default_run_keeps_up_with_the_untrained_baselines(tmp_path, rec
     assert mean(result) > 1.5 * mean(result["baselines"]["random guess"])
 
 
+@pytest.mark.slow
 def test_one_typed_title_finds_its_colour_though_no_brand_has_a_colour(tmp_path):
     rng = np.random.default_rng(0)
     colours, kinds = ["Black", "Pink", "Green", "Navy"], ["Handbag", "Shirt", "Watch"]

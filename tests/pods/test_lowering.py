@@ -73,6 +73,7 @@ def test_what_devices_exchange_grows_with_neither_the_store_nor_the_negatives(gr
     assert large["flops"] > 2 * small["flops"]
 
 
+@pytest.mark.slow
 def test_the_estimate_divides_the_work_among_devices():
     small = {"config.train.batch_size": 16, "config.train.negatives": 256, "config.model.width": 8}
     data = "synthetic:vocabulary=0"

@@ -94,6 +94,7 @@ def test_a_run_killed_at_random_moments_ends_bit_for_bit_the_same(alone, tmp_pat
     assert [row["loss"] for row in read_log(tmp_path)] == [row["loss"] for row in read_log(alone)]
 
 
+@pytest.mark.slow
 def test_two_hosts_stop_together_and_resume_on_any_topology(alone, tmp_path):
     with started(arguments("train", JOB, workdir=tmp_path / "two")) as hosts:
         wait_for_step(hosts, tmp_path / "two", 10)
@@ -111,6 +112,7 @@ def test_two_hosts_stop_together_and_resume_on_any_topology(alone, tmp_path):
         assert_same_weights(tmp_path / name, alone, tolerance=2e-3)
 
 
+@pytest.mark.slow
 def test_two_hosts_save_a_later_run_of_a_study_when_preempted(tmp_path):
     variants = {"short": {"train.steps": 30}, "long": {"train.steps": 10**6}}
     (tmp_path / "study.py").write_text(f"def get_study(): return {{'variants': {variants}}}")
@@ -136,6 +138,7 @@ def test_two_hosts_rank_as_one_does(alone, command):
         assert [row["post_id"] for row in found] == [row["post_id"] for row in expected]
 
 
+@pytest.mark.slow
 def test_storage_that_hosts_do_not_share_is_an_error_on_both(tmp_path):
     folders = [tmp_path / "a", tmp_path / "b"]
     for folder in folders:
@@ -144,6 +147,7 @@ def test_storage_that_hosts_do_not_share_is_an_error_on_both(tmp_path):
         assert all("does not see the files" in errors for _, errors in finish(hosts, code=2))
 
 
+@pytest.mark.slow
 def test_a_save_that_fails_ends_both_hosts(tmp_path):
     with started(arguments("train", JOB, {"config.train.steps": 10**6}, workdir=tmp_path)) as hosts:
         wait_for_step(hosts, tmp_path, 20)
@@ -154,6 +158,7 @@ def test_a_save_that_fails_ends_both_hosts(tmp_path):
     assert "Traceback" not in first + second
 
 
+@pytest.mark.slow
 def test_a_lost_peer_ends_the_run(tmp_path):
     with started(arguments("train", JOB, {"config.train.steps": 10**6}, workdir=tmp_path)) as hosts:
         wait_for_step(hosts, tmp_path, 10)
@@ -162,6 +167,7 @@ def test_a_lost_peer_ends_the_run(tmp_path):
     assert "Lost contact with another host" in errors
 
 
+@pytest.mark.slow
 def test_two_hosts_hold_a_table_between_them(tmp_path):
     job = make_purchases.TRAIN | {"data": make_purchases.SHOP, "config.train.optimizer": "sgd"}
     run("train", job, workdir=tmp_path / "one")
@@ -171,6 +177,7 @@ def test_two_hosts_hold_a_table_between_them(tmp_path):
     assert_same_weights(tmp_path / "two", tmp_path / "one", 1e-5)
 
 
+@pytest.mark.slow
 def test_two_hosts_divide_the_sentences_of_a_table(minilm, tmp_path):
     titles = ["red coat", "a blue hat", "wool", "linen shirt", "sandals"]
     (tmp_path / "posts.csv").write_text("owner,title\n" + "".join(f"ann,{t}\n" for t in titles))

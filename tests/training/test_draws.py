@@ -7,6 +7,7 @@ from jax.flatten_util import ravel_pytree
 
 from fashion_its import InputError
 from fashion_its.training.draws import Draws
+from tests.program import slow
 from tests.training.support import assert_trees_close, loss_on, losses_on, one_batch, small_job
 
 SHARED = "synthetic:owners=40,posts=7,items=90,image=12,vocabulary=0"
@@ -27,7 +28,7 @@ def test_a_stratum_draws_each_negative_as_often_as_its_softmax_says():
     ("devices", "changes"),
     [
         (1, {"train__tile": 8, "train__batch_size": 3}),
-        (
+        slow(
             8,
             {
                 "preset": "default",

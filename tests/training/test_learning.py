@@ -27,6 +27,7 @@ def test_the_rate_falls_after_each_period_of_epochs(tmp_path):
     np.testing.assert_allclose(np.diff(np.log(sizes)), np.diff(shrunk), rtol=0.01)
 
 
+@pytest.mark.slow
 def test_paper_learns(tmp_path):
     data = "synthetic:owners=150,posts=30,image=32,missing=0,personal=0.9"
     options = {"config": "paper", "config.model.width": 32, "config.model.options.hidden": 16}

@@ -7,6 +7,7 @@ import pytest
 
 from fashion_its.store.index import build_index
 from fashion_its.store.sampler import Sampler
+from tests.program import slow
 from tests.training.support import assert_trees_close, loss_on, one_batch, small_job
 from tests.training.test_sampler import draws
 
@@ -94,7 +95,7 @@ def test_an_epoch_makes_each_post_the_positive_and_a_set_comes_before_it(job, or
     "changes",
     [
         {"train__negative_source": "mixed", "train__positives": 2},
-        {"train__objective": "owner_classification"},
+        slow({"train__objective": "owner_classification"}),
     ],
     ids=["mixed", "owners"],
 )
