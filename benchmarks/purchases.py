@@ -80,15 +80,22 @@ def peer(data: Path, name: str, out: Path) -> Row:
     )
 
 
-def main(_: list[str]) -> None:
-    data, folder, rows = Path(DATA.value), Path(WORKDIR.value), []
-    folder.mkdir(parents=True)
+def measured(data: Path, folder: Path) -> Iterator[Row]:
     if "default" in ONLY.value:
-        rows += [ours(data, "default", folder / "default"), *untrained(data, folder / "default")]
+        yield ours(data, "default", folder / "default")
+        yield from untrained(data, folder / "default")
     if "short" in ONLY.value:
-        rows.append(ours(data, "default, 40 steps, no sentences", folder / "short", *_SHORT))
+        yield ours(data, "default, 40 steps, no sentences", folder / "short", *_SHORT)
     if "peers" in ONLY.value and PEERS.value:
-        rows += [peer(data, name, folder / f"{name}.csv") for name in ("EASE", "SASRec")]
+        yield from (peer(data, name, folder / f"{name}.csv") for name in ("EASE", "SASRec"))
+
+
+def main(_: list[str]) -> None:
+    folder, rows = Path(WORKDIR.value), []
+    folder.mkdir(parents=True)
+    for row in measured(Path(DATA.value), folder):
+        print(row, file=sys.stderr)  # The whole table takes a while.
+        rows.append(row)
     print(text_table([row | {key: f"{row[key]:.4f}" for key in _MEASURES} for row in rows]))
 
 

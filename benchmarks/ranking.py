@@ -1,4 +1,4 @@
-"""Exact top-25 through `Recommender.recommend`, beside compiled PyTorch and a plain scan."""
+"""Exact top-25 from encoded sets, beside compiled PyTorch, a plain scan and a whole `recommend`."""
 
 import tempfile
 from collections.abc import Iterator
@@ -13,7 +13,9 @@ from benchmarks.peers.layers import DEVICE, FASTEST, autocast, tensor
 from benchmarks.timing import Row, compared, race
 from fashion_its import Recommender
 from fashion_its.datasets.synthetic import PAPER_SHAPE
-from fashion_its.ranking.top_k import shortlist_length
+from fashion_its.features.arrays import Ragged
+from fashion_its.ranking.scorer import Sets
+from fashion_its.ranking.top_k import shortlist_length, top_k
 from fashion_its.serving.recommender import Catalogue
 from fashion_its.training.costs import matrix_rate
 from fashion_its.training.train import train
@@ -59,7 +61,13 @@ def _race(
     history = f"synthetic:owners={owners},posts={SET_SIZE},image=2112,vocabulary=20000,seed=1"
     features = recommender.features(history)
     order = features.take(np.argsort(features.column("position")))
-    sets = tensor(trained.scorer.encode(trained.inputs(order))).view(owners, SET_SIZE, -1)
+    encoded = trained.scorer.encode(trained.inputs(order))
+    sets = tensor(encoded).view(owners, SET_SIZE, -1)
+    members = Ragged.from_lengths(np.full(owners, SET_SIZE), np.arange(len(encoded)))
+    given, no_bans = (
+        Sets(encoded, members, np.zeros(owners, int)),
+        Ragged(0 * members.offsets, members.ids[:0]),
+    )
     distances = torch.compile(model.matrix_distances, dynamic=False)
     tile = min(_PEER_TILE * max(_PEER_OWNERS // owners // 10, 1), len(queries))
 
@@ -85,7 +93,10 @@ def _race(
 
     results = {}
     rivals = {
-        "ours": lambda: results.update(ours=recommender.recommend(history, placed, TOP)),
+        "ours": lambda: top_k(trained.scorer, given, placed.candidates, no_bans, TOP),
+        "ours, from posts": lambda: results.update(
+            ours=recommender.recommend(history, placed, TOP)
+        ),
         "compiled": lambda: results.update(peer=peer(False)),
     }
     if torch.bfloat16 == FASTEST:
