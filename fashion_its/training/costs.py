@@ -91,12 +91,8 @@ def trace_ranking(job: Job, mesh: Any, top: int) -> tuple[Any, int]:
         tiling, size = default_tiling(), job.config.eval.set_size
         method = job.method.for_scan(job.config.fused_scan and can_fuse(job.method))
     owners, rows = tiling.owners(size), round_up(len(job.inputs), mesh.size)
-    shapes: Any = [
-        ((owners, size, job.width), "float32"),
-        ((owners, size), bool),
-        ((owners,), "int32"),
-    ]
-    histories = History(*(np.empty(*shape) for shape in shapes))
+    posts: Any = np.zeros((owners, size, job.width), "float32")
+    histories = History(posts, posts[..., 0].astype(bool), posts[:, 0, 0].astype("int32"))
     profiles = jax.eval_shape(job.method.profiles, variables, histories)
     operands = tables.shapes_on(
         mesh, (variables, profiles, np.zeros((owners, 16), np.int32)), False
