@@ -1,10 +1,14 @@
 import gc
 import os
 import tempfile
+from importlib.metadata import version
 
 # Before JAX is imported. Subprocesses inherit the cache, and set their own device count.
 os.environ["JAX_NUM_CPU_DEVICES"] = "8"
 os.environ.setdefault("JAX_DISABLE_MOST_OPTIMIZATIONS", "1")  # Compiling is most of the time.
+if version("jaxlib").startswith("0.10."):  # A third less of it. XLA aborts on a flag that it lacks.
+    quick = "--xla_cpu_use_fusion_emitters=false --xla_cpu_parallel_codegen_split_count=1"
+    os.environ.setdefault("XLA_FLAGS", quick)
 _cache = tempfile.TemporaryDirectory(prefix="fashion-its-tests-")
 os.environ["FASHION_ITS_CACHE"] = _cache.name
 
