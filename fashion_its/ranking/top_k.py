@@ -1,10 +1,13 @@
 """Each owner's best posts, exactly: a fast scan for a shortlist, then the literal score on that."""
 
+import functools
 from typing import NamedTuple
 
 import jax
+import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Float, Int
+from jax.sharding import Mesh
+from jaxtyping import Array, Float, Int
 
 from fashion_its.features.arrays import Ragged
 from fashion_its.models.base import Profile
@@ -12,7 +15,10 @@ from fashion_its.ranking.fusing import is_fused
 from fashion_its.ranking.scorer import Candidates, Scorer, Sets, call, require_finite
 from fashion_its.ranking.shortlist import shortlist
 from fashion_its.runtime import mesh as meshes
+from fashion_its.runtime.mesh import AXIS, REPLICATED, SHARDED
+from fashion_its.runtime.precision import as_floats
 from fashion_its.runtime.shapes import bucket, pad_rows
+from fashion_its.store.shards import Stored
 
 _SPARE = 7  # shortlisted beyond those wanted, before rounding up
 _RESCORED_AT_ONCE = 256
@@ -98,6 +104,20 @@ def _call_on_rows(
     candidates: Candidates,
     rows: Int[np.ndarray, "batch some"],
 ) -> np.ndarray:
-    queries = candidates.posts[np.clip(rows, 0, len(candidates.posts) - 1)]
-    queries = meshes.replicate(scorer.mesh, queries)
+    rows = meshes.replicate(scorer.mesh, np.clip(rows, 0, len(candidates.posts) - 1))
+    queries = _posts_at(scorer.mesh, candidates.shards, rows)
     return jax.device_get(call(scorer.method, name, scorer.variables, profiles, queries))
+
+
+@functools.partial(jax.jit, static_argnums=0)
+def _posts_at(
+    mesh: Mesh, shards: Stored, rows: Int[Array, "batch some"]
+) -> Float[Array, "batch some width"]:
+    """From the devices that hold them. The host's copy may be in a bucket."""
+
+    def on_device(shard: Stored, rows: Array) -> Array:
+        device, places = jnp.divmod(rows, len(shard))
+        is_mine = device[..., None] == jax.lax.axis_index(AXIS)
+        return jax.lax.psum(jnp.where(is_mine, as_floats(shard[places]), 0), AXIS)
+
+    return meshes.shard_map(on_device, mesh, (SHARDED, REPLICATED), REPLICATED)(shards, rows)
