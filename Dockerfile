@@ -1,5 +1,5 @@
 # docker build --platform=linux/amd64 --build-arg ACCELERATOR=tpu --tag IMAGE .
-FROM python:3.11-slim-bookworm
+FROM python:3.14-slim-trixie
 
 RUN apt-get update \
     && apt-get install --yes --no-install-recommends tini \

@@ -1,4 +1,5 @@
-PYTHON ?= python3
+VERSION := $(shell cat .python-version)
+PYTHON ?= python$(VERSION)
 BIN := .venv/bin
 
 # Compiling only the modules that are imported, once, saves minutes of installing.
@@ -35,8 +36,8 @@ gpu-wheels: | $(BIN)/python
 
 # JAX's tpu extra names its libtpu, so the pin of JAX settles that.
 lock:
-	uv pip compile setup.py --extra=dev --extra=cuda --universal --python-version=3.11 --no-header --no-annotate \
-		--strip-extras --output-file=requirements.lock
+	uv pip compile setup.py --extra=dev --extra=cuda --universal --python-version=$(VERSION) --upgrade \
+		--no-header --no-annotate --strip-extras --output-file=requirements.lock
 
 .venv/.installed: setup.py requirements.lock | $(BIN)/python
 	$(INSTALL) --editable .

@@ -6,9 +6,14 @@ from importlib.metadata import version
 # Before JAX is imported. Subprocesses inherit the cache, and set their own device count.
 os.environ["JAX_NUM_CPU_DEVICES"] = "8"
 os.environ.setdefault("JAX_DISABLE_MOST_OPTIMIZATIONS", "1")  # Compiling is most of the time.
-if version("jaxlib").startswith("0.10."):  # A third less of it. XLA aborts on a flag that it lacks.
-    quick = "--xla_cpu_use_fusion_emitters=false --xla_cpu_parallel_codegen_split_count=1"
-    os.environ.setdefault("XLA_FLAGS", quick)
+_QUICK_TO_COMPILE = (
+    "--xla_cpu_opt_preset=CPU_OPT_PRESET_FAST_COMPILE",
+    "--xla_cpu_parallel_codegen_split_count=1",
+    "--xla_cpu_use_new_xtile_lowering=false",
+    "--xla_cpu_experimental_enable_tiling_propagation=false",
+)
+if version("jaxlib").startswith("0.12."):  # XLA aborts on a flag that it lacks.
+    os.environ.setdefault("XLA_FLAGS", " ".join(_QUICK_TO_COMPILE))
 _cache = tempfile.TemporaryDirectory(prefix="fashion-its-tests-")
 os.environ["FASHION_ITS_CACHE"] = _cache.name
 

@@ -8,14 +8,14 @@ import json
 import runpy
 from collections.abc import Iterator, Mapping
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import Any
 
 from ml_collections import ConfigDict
 
 from fashion_its.configs.settings import OPTIONS_OF, SETTINGS, defaults, literal
 from fashion_its.errors import InputError
 
-Config: TypeAlias = ConfigDict
+type Config = ConfigDict
 Presets = dict[str, dict[str, Any]]  # each one's differences from the defaults
 
 _HERE = Path(__file__).parent

@@ -135,7 +135,8 @@ def add_photos(
     rows = np.where(found.readable[rows], rows, -1)
     broken = features.table.filter(pl.col("image").is_in(list(found.problems)))
     unreadable = [
-        f"row {row}: {path}: {found.problems[path]}" for row, path in broken["row", "image"].rows()
+        f"row {row}: {path}: {found.problems[path]}"
+        for row, path in broken.select("row", "image").rows()
     ]
     values, _ = _copy_rows(features, found.values, rows, BFLOAT16)
     present = rows >= 0

@@ -53,7 +53,7 @@ def scores(
         plgpu.barrier_wait(sets_ready)
 
         def multiply(total: Any) -> Array:
-            plgpu.wgmma(total, queries_here.at[group], plgpu.transpose_ref(rows_here, (1, 0)))
+            plgpu.wgmma(total, queries_here.at[group], rows_here.transpose((1, 0)))
             return total[...]
 
         def number(row: int) -> Array:
@@ -69,7 +69,7 @@ def scores(
                 [number(row) for row in range(numbers.shape[1])],
             )
 
-    swizzled = (plgpu.TilingTransform((8, _SWIZZLED)), plgpu.SwizzleTransform(2 * _SWIZZLED))
+    swizzled = (plgpu.TilingTransform((8, _SWIZZLED)), plgpu.SwizzleTransform(2 * _SWIZZLED))  # type: ignore[abstract]
     found = plgpu.kernel(
         body,
         out_type=jax.ShapeDtypeStruct((len(blocks), len(queries), sets), jnp.float32),

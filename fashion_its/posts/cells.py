@@ -8,7 +8,7 @@ import json
 import re
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import polars as pl
 
@@ -33,7 +33,6 @@ _MAIN_FIELDS = {
 }
 
 Column = pl.Series | Sequence[Any]
-T = TypeVar("T")
 
 
 class Batch(NamedTuple):
@@ -58,7 +57,7 @@ class Cells:
         return any(any(self.table[role]) for role in roles if role in self.table)
 
 
-def in_groups(records: Iterable[tuple[int, T, int]]) -> Iterator[list[tuple[int, T, int]]]:
+def in_groups[T](records: Iterable[tuple[int, T, int]]) -> Iterator[list[tuple[int, T, int]]]:
     """Groups (row, content, characters) records, so that few Python objects live at once."""
     group, characters = [], 0
     for record in records:

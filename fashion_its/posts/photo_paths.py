@@ -93,7 +93,9 @@ def _local_copies(photos: Path, remote: pl.DataFrame) -> pl.Series:
     present = {entry.name for entry in photos.iterdir()}
     address = pl.col("image").str.replace(r"^[^/]*/+", "").str.replace("#.*", "")
     remote = remote.with_columns(address=address)
-    copies = [_longest_tail(photos, present, *post) for post in remote["owner", "address"].rows()]
+    copies = [
+        _longest_tail(photos, present, *post) for post in remote.select("owner", "address").rows()
+    ]
     remote = remote.with_columns(copy=pl.Series(copies))
     is_shared = pl.col("address").n_unique().over("copy") > 1
     shared = remote.filter(is_shared)

@@ -4,7 +4,7 @@ import itertools
 import json
 import os
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any
 
 import jax
 import numpy as np
@@ -12,8 +12,6 @@ from jax.experimental import multihost_utils
 
 from fashion_its.errors import InputError, PassingError, RunError, is_passing
 from fashion_its.runtime.shapes import bucket, ceil_div, pad_rows
-
-T = TypeVar("T")
 
 # A peer may be busy preparing data for hours. A dead one is noticed by its missing heartbeat.
 _BROADCAST_BYTES = 1 << 28
@@ -55,7 +53,7 @@ def is_first() -> bool:
     return jax.process_index() == 0
 
 
-def gather(value: T) -> list[T]:
+def gather[T](value: T) -> list[T]:
     """Every host's JSON-like value, in host order. All hosts must call this together."""
     if jax.process_count() == 1:
         return [value]
@@ -77,7 +75,7 @@ def divided(compute: Callable[[slice], np.ndarray], rows: int) -> np.ndarray:
     return multihost_utils.process_allgather(pad_rows(mine, size), tiled=True)[:rows]
 
 
-def broadcast(tree: T) -> T:
+def broadcast[T](tree: T) -> T:
     """The first host's NumPy arrays, in place of each host's own of the same shapes."""
     if jax.process_count() == 1:
         return tree
@@ -105,7 +103,7 @@ def barrier() -> None:
         wait(key=f"fashion-its-{next(_barriers)}", timeout_ms=_PATIENCE_MS)
 
 
-def together(work: Callable[[], T]) -> T:
+def together[T](work: Callable[[], T]) -> T:
     """Runs `work` on every host. If it fails on one, all raise, so that none is left waiting."""
     kinds = {"input": InputError, "run": RunError, "passing": PassingError}
     try:
@@ -122,6 +120,6 @@ def together(work: Callable[[], T]) -> T:
     return result
 
 
-def on_first(work: Callable[[], T]) -> T | None:
+def on_first[T](work: Callable[[], T]) -> T | None:
     """Runs `work` on the first host while the others wait for its outcome, and get None."""
     return together(lambda: work() if is_first() else None)

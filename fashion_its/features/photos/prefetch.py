@@ -3,17 +3,15 @@
 import os
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from typing import TypeVar
 
 from tqdm import tqdm
 
 from fashion_its.features.photos.decoding import UnreadablePhoto
 
-Loaded = TypeVar("Loaded")
 THREADS = min(16, os.cpu_count() or 1)
 
 
-def loaded_blocks(
+def loaded_blocks[Loaded](
     paths: Sequence[str], load: Callable[[str], Loaded], size: int, problems: dict[str, str]
 ) -> Iterator[dict[str, Loaded]]:
     """`load(path)` by path, `size` at a time. What cannot be read goes to `problems` instead."""
@@ -36,7 +34,7 @@ def loaded_blocks(
             progress.update(len(present))
 
 
-def in_threads(function: Callable[..., Loaded], *arguments: Sequence) -> list[Loaded]:
+def in_threads[Loaded](function: Callable[..., Loaded], *arguments: Sequence) -> list[Loaded]:
     """`map` for work in Pillow and NumPy, which release the interpreter."""
     with ThreadPoolExecutor(THREADS) as pool:
         return list(pool.map(function, *arguments))
