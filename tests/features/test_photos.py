@@ -103,6 +103,7 @@ def test_the_best_person_is_the_one_seen_down_to_the_shoes():
     assert not best_person(np.where(classes == BODY, 0, classes)).any()
 
 
+@pytest.mark.slow
 def test_extraction_resumes_notices_changes_and_lists_what_it_cannot_read(
     tmp_path, monkeypatch, dinov2
 ):
@@ -142,6 +143,7 @@ def untrained_vgg():
     garments._network.cache_clear()
 
 
+@pytest.mark.slow
 def test_garments_from_label_maps_greyscale_outfits_and_products(tmp_path, untrained_vgg, dinov2):
     product = Image.new("RGB", (160, 160), "white")
     ImageDraw.Draw(product).ellipse((50, 50, 110, 110), "black")
@@ -169,6 +171,7 @@ def test_garments_from_label_maps_greyscale_outfits_and_products(tmp_path, untra
         assert line in summary
 
 
+@pytest.mark.slow
 def test_parse_labels_a_person_and_its_maps_give_the_parsers_features(
     tmp_path, untrained_vgg, dinov2
 ):

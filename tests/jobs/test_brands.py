@@ -10,7 +10,7 @@ from fashion_its.posts import TableOptions
 from fashion_its.studies.checker import check_metric
 from fashion_its.workdir import recipe, registry
 from fashion_its.workdir.folder import Workdir
-from tests.program import TINY, posts_frame, run, run_json, weights
+from tests.program import TINY, posts_frame, run, run_json, slow, weights
 
 SMALL = {
     "config.model.hidden": 32,
@@ -64,6 +64,7 @@ def test_posts_for_a_brand_and_brands_for_a_post_use_one_score(home):
     assert chances.to_list() == pytest.approx([1] * 5, abs=1e-3)
 
 
+@pytest.mark.slow
 def test_a_new_brand_needs_a_set_model(home, tmp_path):
     stranger = brand_posts().head(4).with_columns(owner=pl.lit("newcomer"))
     with pytest.raises(InputError, match="none for 'newcomer'"):
@@ -90,7 +91,7 @@ def test_the_associations_page_shows_every_evaluated_brand(home):
         assert text in page
 
 
-@pytest.mark.parametrize("name", ["mix", "posterior", "cdl", "npr"])
+@pytest.mark.parametrize("name", [slow("mix"), "posterior", "cdl", "npr"])
 def test_metrics_pass_the_checker(name):
     offered = {"owners": 3, "width": 32, "channels": (16, 13)}
     assert len(check_metric(registry.build("model.metric", name, {}, offered))) == 8

@@ -135,6 +135,7 @@ def test_given_features_far_from_zero_rank_as_they_do_in_float32(tmp_path):
 
 
 @pytest.mark.parametrize("store", ["device", "host"])
+@pytest.mark.slow
 def test_features_far_from_zero_train_as_centred_ones_do(tmp_path, store):
     posts = posts_frame("owners=20,posts=8,image=8,vocabulary=0,missing=0")
     flags = TINY | {"config.train.steps": 5, "config.train.eval_every": 0}

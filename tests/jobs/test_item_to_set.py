@@ -16,7 +16,7 @@ from fashion_its.training import checkpoints
 from fashion_its.training.logs import read_log
 from fashion_its.training.step import run_steps
 from fashion_its.training.validation import Validation
-from tests.program import TINY, assert_same_weights, posts_frame, run, run_json, slow, weights
+from tests.program import TINY, assert_same_weights, posts_frame, run, run_json, weights
 
 
 @pytest.fixture(scope="module")
@@ -42,6 +42,7 @@ def test_the_log_has_losses_and_validations(home):
     assert list((home / "run" / "tensorboard").iterdir())
 
 
+@pytest.mark.slow
 def test_the_best_validation_is_served_also_after_a_resume(home, tmp_path, monkeypatch):
     recalls = iter([0.2, 0.9, 0.5, 0.6])
     monkeypatch.setattr(Validation, "__call__", lambda *_: {"recall@1": next(recalls)})
@@ -203,7 +204,8 @@ def test_a_non_finite_loss_stops_the_run_and_keeps_good_weights(tmp_path):
     assert all(np.isfinite(array).all() for array in weights(tmp_path).values())
 
 
-@pytest.mark.parametrize("recipe", ["image=16", slow("image=0"), slow("image=16,vocabulary=0")])
+@pytest.mark.parametrize("recipe", ["image=16", "image=0", "image=16,vocabulary=0"])
+@pytest.mark.slow
 def test_a_short_default_run_keeps_up_with_the_untrained_baselines(tmp_path, recipe):
     data = f"synthetic:owners=120,posts=14,{recipe}"
     run(

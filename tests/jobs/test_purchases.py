@@ -111,6 +111,7 @@ def test_its_own_test_is_the_same_however_the_data_is_named(shop):
     assert "200 owners sought 200 items" in run("evaluate", workdir=shop / "run")
 
 
+@pytest.mark.slow
 def test_two_tables_one_table_and_a_prepared_folder_are_the_same_data(shop, tmp_path):
     items = pl.read_parquet(shop / "items.parquet")
     pl.read_csv(shop / "bought.csv").join(items, "post_id").write_parquet(tmp_path / "one.parquet")
@@ -126,12 +127,14 @@ def test_two_tables_one_table_and_a_prepared_folder_are_the_same_data(shop, tmp_
 
 
 @pytest.mark.parametrize("preset", ["pcd", "brands"])
+@pytest.mark.slow
 def test_a_vector_for_each_owner_works_on_shared_items(shop, tmp_path, preset):
     sizes = {"config.model.hidden": 8, "config.model.width": 8, "config.train.steps": 4}
     run("train", sizes, tables(shop), config=preset, workdir=tmp_path)
     assert run_json("evaluate", workdir=tmp_path, baselines=False)["owners"] == 200
 
 
+@pytest.mark.slow
 def test_a_study_varies_the_history_of_shared_items(shop, tmp_path):
     run("sweep", TINY, tables(shop), study="set_size", seeds=1, workdir=tmp_path)
     results = pl.read_csv(tmp_path / "results.csv").filter(pl.col("variant").str.starts_with("n ="))
@@ -147,6 +150,7 @@ def test_a_study_varies_the_history_of_shared_items(shop, tmp_path):
         ("items=0", {"config": "paper", "config.model.options.hidden": 8}),
     ],
 )
+@pytest.mark.slow
 def test_without_holding_out_every_post_is_trained_on(tmp_path, data, changes):
     data = f"synthetic:owners=30,image=8,vocabulary=0,{data}"
     run("train", BRIEF, changes, {"config.train.hold_out": False}, data=data, workdir=tmp_path)
@@ -158,6 +162,7 @@ def test_without_holding_out_every_post_is_trained_on(tmp_path, data, changes):
         run("evaluate", workdir=tmp_path)
 
 
+@pytest.mark.slow
 def test_a_run_stops_when_validation_stalls_and_stays_stopped(tmp_path):
     stalled = {
         "config.train.learning_rate": 0,

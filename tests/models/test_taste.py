@@ -92,6 +92,7 @@ def test_ridge_weights_hold_for_the_tiny_gradients_of_an_easy_set(scale):
     )
 
 
+@pytest.mark.slow
 def test_the_encoder_and_the_metric_learn_from_different_owners_and_posts():
     job = small_job("default")
     steps = [one_batch(job, step) for step in range(20)]

@@ -9,7 +9,7 @@ from fashion_its.runtime.mesh import AXIS, device_mesh
 from fashion_its.studies import gpu_counts
 from fashion_its.studies.targets import tpu_mesh
 from fashion_its.training import costs
-from tests.program import run_json
+from tests.program import run_json, slow
 from tests.training.support import small_job
 
 
@@ -32,7 +32,7 @@ def test_the_sharded_step_lowers_for_a_tpu(preset, gradient):
     assert "callback" not in text
 
 
-@pytest.mark.parametrize("preset", ["paper", "pod"])
+@pytest.mark.parametrize("preset", ["paper", slow("pod")])
 def test_a_gpus_step_has_no_branch_and_no_loop_of_unknown_length(preset):
     step = traced(mesh=H100, preset=preset, gradient="sampled")
     names = {equation.primitive.name for equation, _ in costs.equations(step.jaxpr.jaxpr)}
@@ -65,7 +65,7 @@ def test_counts_follow_loops_and_charge_a_gather_only_for_what_it_reads():
     assert gpu_counts.count(HLO) == {"kernels": 5, "host_waits": 1, "bytes": 4 * 136 + 16}
 
 
-@pytest.mark.parametrize("gradient", ["full", "sampled"])
+@pytest.mark.parametrize("gradient", [slow("full"), "sampled"])
 def test_what_devices_exchange_grows_with_neither_the_store_nor_the_negatives(gradient):
     sizes = [(7, 500), (70, 5000)]
     small, large = (costs.count(traced(*each, gradient=gradient), 8) for each in sizes)

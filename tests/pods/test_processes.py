@@ -80,6 +80,7 @@ def alone(tmp_path_factory):
     return workdir
 
 
+@pytest.mark.slow
 def test_a_run_killed_at_random_moments_ends_bit_for_bit_the_same(alone, tmp_path):
     command, rng = arguments("train", JOB, workdir=tmp_path), np.random.default_rng(0)
     for kill in range(KILLS):

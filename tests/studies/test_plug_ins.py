@@ -16,6 +16,7 @@ from tests.training.support import loss_on, one_batch, small_job
 PAGE = (Path(__file__).parents[2] / "docs" / "plug-ins.md").read_text()
 
 
+@pytest.mark.slow
 def test_the_doc_page_runs(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     for name, code in re.findall(r"```python\n# (\S+)\n(.*?)```", PAGE, re.S):
@@ -28,7 +29,7 @@ def test_the_doc_page_runs(tmp_path, monkeypatch):
     assert printed["check"].count("ok  ") == 8
     assert len(printed["recommend"].splitlines()) == 7
     assert (weights(tmp_path / "runs/soft")["params/metric/scale"] != 1).any()
-    assert weights(tmp_path / "runs/hinge")["params/metric/output"].any()
+    assert weights(tmp_path / "runs/hinge")["params/metric/of_query/output/kernel0"].any()
 
 
 class Careless(Metric):

@@ -22,6 +22,7 @@ def get_study():
 """
 
 
+@pytest.mark.slow
 def test_a_study_is_split_over_jobs_resumes_and_reports(tmp_path, monkeypatch):
     (tmp_path / "study.py").write_text(STUDY)
     flags = {"study": tmp_path / "study.py", "data": DATA, "workdir": tmp_path / "out"}

@@ -57,6 +57,7 @@ def test_the_loss_is_exact_and_the_gradient_unbiased(devices, changes):
     assert 0 < np.linalg.norm(errors.mean(axis=0)) < 2 * np.sqrt((errors**2).sum(1).mean() / 150)
 
 
+@pytest.mark.slow
 def test_with_a_stratum_for_each_negative_the_gradient_is_the_full_one():
     full = small_job(train__negatives=8, model__dropout=0.3)
     sampled = small_job(train__negatives=8, model__dropout=0.3, train__gradient="sampled")

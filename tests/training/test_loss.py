@@ -3,6 +3,7 @@ import numpy as np
 import pytest
 
 from tests.models import literal
+from tests.program import slow
 from tests.training.support import assert_trees_close, loss_on, one_batch, small_job
 
 
@@ -44,7 +45,13 @@ def literal_loss(job, stats, batch, params):
     "changes",
     [
         {},
-        {"model__attention": False, "model__gating": False, "train__negative_source": "per_owner"},
+        slow(
+            {
+                "model__attention": False,
+                "model__gating": False,
+                "train__negative_source": "per_owner",
+            }
+        ),
     ],
     ids=["paper", "plain-per-owner"],
 )
@@ -74,12 +81,14 @@ BRANDS = {"data": "synthetic:owners=9,posts=25,image=12", "train__negatives": 3}
 @pytest.mark.parametrize(
     "changes",
     [
-        {
-            "model__dropout": 0.3,
-            "train__negative_source": "mixed",
-            "train__positives": 2,
-            "train__least_set_size": 1,
-        },
+        slow(
+            {
+                "model__dropout": 0.3,
+                "train__negative_source": "mixed",
+                "train__positives": 2,
+                "train__least_set_size": 1,
+            }
+        ),
         {
             "model__metric": "average",
             "model__titles": False,
@@ -101,6 +110,7 @@ def test_eight_devices_with_streamed_tiles_equal_one_plain_device(changes):
         assert_trees_close(ours, theirs)
 
 
+@pytest.mark.slow
 def test_streamed_loss_equals_the_plain_one_and_counts_only_other_owners():
     plain, streamed = (small_job(train__negatives=10**6, train__tile=t) for t in (2048, 16))
     variables, batch = plain.first_state().variables, one_batch(plain)

@@ -8,6 +8,7 @@ from fashion_its.runtime import precision
 from tests.training.support import loss_on, one_batch, small_job
 
 
+@pytest.mark.slow
 def test_a_bfloat16_step_is_close_to_the_float32_one_and_not_the_same():
     exact, rounded = (small_job(precision=p, model__titles=False) for p in ("float32", "bfloat16"))
     variables, batch = exact.first_state().variables, one_batch(exact)

@@ -45,7 +45,7 @@ def test_has_agrees_with_a_table_even_for_an_owner_of_very_many_items():
     np.testing.assert_array_equal(found, ownership(index)[sets][:, items] & (items >= 0))
 
 
-@pytest.mark.parametrize("source", ["mixed", "per_owner"])
+@pytest.mark.parametrize("source", ["mixed", slow("per_owner")])
 def test_none_of_an_owners_items_is_its_negative(source):
     job = small_job("default", SHOP, train__negative_source=source)
     batch, owns = one_batch(job), ownership(job.index)
