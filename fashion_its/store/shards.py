@@ -2,6 +2,7 @@
 
 from typing import Any, NamedTuple
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax.sharding import Mesh
@@ -129,6 +130,7 @@ def _pack_words(
     is_first = (place < ends[-1]) & (first_use == place)
     distinct = _take(ids, select(is_first, capacity.distinct))
     word = jnp.clip((jnp.cumsum(is_first) - 1)[first_use], 0, capacity.distinct - 1)
+    post = jax.lax.optimization_barrier(post)  # Else a GPU sums it again for each column.
     words = Words(as_floats(_take(table, distinct)), word, post, distinct)
     return words, WordCapacity(ends[-1], is_first.sum())
 
