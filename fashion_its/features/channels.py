@@ -72,14 +72,18 @@ def width(channel: Fitted) -> int:
     return int(channel["width"]) if "width" in channel else channel["matrix"].shape[1]
 
 
+def names(fitted: Fitted) -> list[str]:
+    return [name for name in _SHARES if name in fitted]
+
+
 def widths(fitted: Fitted) -> tuple[int, ...]:
-    return tuple(width(fitted[name]) for name in _SHARES if name in fitted)
+    return tuple(width(fitted[name]) for name in names(fitted))
 
 
 def transform(posts: PostFeatures, fitted: Fitted) -> list[Vectors]:
     """The posts' channels, each of length 1 or 0."""
     dense, parts = pretrained(posts), []
-    for name in (name for name in _SHARES if name in fitted):
+    for name in names(fitted):
         if name in _WEIGHTED:
             parts.append(_sketched(posts.table, name, width(fitted[name]), fitted[name]))
         else:

@@ -72,6 +72,11 @@ def widths(fitted: Fitted) -> tuple[int, ...]:
     return channels.widths(fitted["channels"])
 
 
+def photo_channel(fitted: Fitted) -> int | None:
+    names = channels.names(fitted["channels"])
+    return names.index("image") if "image" in names else None
+
+
 def tokens(fitted: Fitted) -> int:
     return len(_token_table(fitted))
 

@@ -19,9 +19,9 @@ from fashion_its.runtime.precision import TRAIT_RANGE, dot
 Part = Float[Array, "_posts _width"]
 _RIDGE = 0.6
 _SHARPEST = 30.0  # exp(-2 x this) is still a float32
-# A history of one post asks for more like it, in its colour too, though a colour tells no owner
-# from another. This weight fades with the fourth power of the set's size. Training goes without
-# it: where the next post is unlike the last, its loss would swamp all that there is to learn.
+# One typed title asks for more like it, in its colour too, though a colour tells no owner from
+# another. This weight is for sets without photos, and fades with the fourth power of their size.
+# Training goes without it: where the next post is unlike the last, its loss would swamp the rest.
 _LIKENESS = 16.0
 # A training set has only a sample of the older purchases. In a whole history, they count together
 # for no more than this many, or they would drown the latest.
@@ -53,6 +53,7 @@ class TasteMetric(Metric):
     channels: tuple[int, ...] = ()  # widths: taste, leads, and the frozen ones; then come traits
     hidden: int = 16
     recent_purchases: int = 0  # the size of a training set, if owners share items
+    photo_channel: int | None = None  # its place among the frozen ones
 
     def setup(self) -> None:
         count = len(self.channels) - 1 if self._has_taste else 1
@@ -90,13 +91,14 @@ class TasteMetric(Metric):
             chosen, [count, 2 * count, len(chosen) - 2]
         )
         first = [_FIRST_WEIGHTS["mean"], *[_FIRST_WEIGHTS["channels"] / count] * len(frozen)]
+        has_photos = self.photo_channel is not None and frozen[self.photo_channel].any()
         return TasteSet(
             jnp.hstack([_SHARPEST * nn.sigmoid(sharpness - 1.4) * leads, log_shares[:, :1]]),
             jnp.exp(nearness),
             [l2_normalize(direction) for direction in directions],
             jnp.array(first) * jnp.stack([jnp.exp(linear), 0.3 * jnp.exp(square)]),
             1 + priors,
-            _LIKENESS / jnp.maximum(mask.sum(), 1.0) ** 4,
+            jnp.where(has_photos, 0, _LIKENESS / jnp.maximum(mask.sum(), 1.0) ** 4),
         )
 
     def score(self, profile: TasteSet, queries: Queries) -> Scores:

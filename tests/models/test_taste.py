@@ -72,6 +72,18 @@ def test_the_metric_equals_its_formula_whatever_the_padding_holds(size):
     np.testing.assert_allclose(metric.apply({"params": params}, method=score), expected, atol=2e-3)
 
 
+def test_only_a_set_without_photos_gets_the_fixed_likeness():
+    metric, post = (
+        TasteMetric(channels=CHANNELS, photo_channel=1),
+        encoded(np.random.default_rng(0), 1),
+    )
+    typed = post.copy()
+    typed[:, sum(CHANNELS[:-1]) : sum(CHANNELS)] = 0
+    histories = (History(each, np.ones(1, bool), np.int32(0)) for each in (post, typed))
+    found = (metric.init_with_output(jax.random.key(0), h, method="profile")[0] for h in histories)
+    assert [profile.likeness for profile in found] == [0, 16]
+
+
 def test_a_long_past_does_not_drown_the_latest_purchases():
     rng, metric = np.random.default_rng(0), TasteMetric(channels=CHANNELS, recent_purchases=2)
     age = np.arange(60, dtype=np.float32)
