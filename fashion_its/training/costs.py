@@ -47,12 +47,12 @@ def matrix_rate(dtype: Any, repeats: int = 10) -> float:
     """FLOP/s of one large product on one device."""
     size = 2048 if on_cpu() else 8192
     values = np.random.default_rng(0).random((size, size), np.float32) - 0.5
-    if (
-        on_cpu() and jax.numpy.dtype(dtype) == np.float32
-    ):  # XLA has half of BLAS's rate at this size.
-        return 2 * size**3 / best_seconds(lambda: values @ values, repeats)
-    matrix = jax.device_put(values.astype(jax.numpy.dtype(dtype)), jax.local_devices()[0])
-    product = jax.jit(functools.partial(dot, "ij,jk->ik", dtype=dtype))
+    matrix: Any = values.astype(jax.numpy.dtype(dtype))
+    if on_cpu() and matrix.dtype == np.float32:
+        product = np.matmul  # XLA has half of BLAS's rate at this size.
+    else:
+        matrix = jax.device_put(matrix, jax.local_devices()[0])
+        product = jax.jit(functools.partial(dot, "ij,jk->ik", dtype=dtype))
     return 2 * size**3 / best_seconds(lambda: product(matrix, matrix), repeats)
 
 
