@@ -24,6 +24,7 @@ class Transform(NamedTuple):
     # The fit without some owners, on whom a `calibrated` metric then learns. Its shapes are kept.
     refit: Callable[[PostFeatures, Rows, Fitted], Fitted] = lambda features, rows, fitted: fitted
     tokens: Callable[[Fitted], int] = lambda fitted: 0  # that the encoder may keep vectors for
+    photo_channel: Callable[[Fitted], int | None] = lambda fitted: None  # its place among `widths`
 
 
 def _photos_and_words(features: PostFeatures, fitted: Fitted) -> PostFeatures:
@@ -53,6 +54,7 @@ TRANSFORMS = {
         reads=("photos", "text", "ids"),
         refit=taste_inputs.refit,
         tokens=taste_inputs.tokens,
+        photo_channel=taste_inputs.photo_channel,
     ),
 }
 

@@ -141,8 +141,8 @@ def build_method(
     offered = {"owners": owners, "width": width, "channels": channels}
     if fitted and taste_inputs.is_of_shared_items(fitted):
         offered["recent_purchases"] = config.train.set_size
-    if fitted and encoder.transform == "taste":
-        offered["photo_channel"] = taste_inputs.photo_channel(fitted)
+    if fitted:
+        offered["photo_channel"] = transform_of(encoder).photo_channel(fitted)
     metric = registry.build(
         "model.metric", config.model.metric, config.model.options.to_dict(), offered
     )

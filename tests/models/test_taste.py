@@ -73,10 +73,8 @@ def test_the_metric_equals_its_formula_whatever_the_padding_holds(size):
 
 
 def test_only_a_set_without_photos_gets_the_fixed_likeness():
-    metric, post = (
-        TasteMetric(channels=CHANNELS, photo_channel=1),
-        encoded(np.random.default_rng(0), 1),
-    )
+    metric = TasteMetric(channels=CHANNELS, photo_channel=1)
+    post = encoded(np.random.default_rng(0), 1)
     typed = post.copy()
     typed[:, sum(CHANNELS[:-1]) : sum(CHANNELS)] = 0
     histories = (History(each, np.ones(1, bool), np.int32(0)) for each in (post, typed))
