@@ -11,7 +11,7 @@ from pathlib import Path
 import polars as pl
 
 from benchmarks.peers import item_to_set, pcd
-from benchmarks.steps import make_job, peer_seconds
+from benchmarks.steps import make_job, peer, seconds_a_step
 from benchmarks.timing import Row, compared
 from fashion_its.ranking.protocols import headline
 from fashion_its.training.job import Job
@@ -36,13 +36,13 @@ def time_to_quality(data: str, workdir: Path) -> Iterator[Row]:
     # The peer pads no set, so it is timed on the owners that fill one.
     long = features.table.select(pl.len().over("owner") > 2 * config.train.set_size).to_series()
     own = Job(config, features.take(long.arg_true().to_numpy()))
-    literal = peer_seconds(own, functools.partial(item_to_set.Trainer, tuned=False), 1)
     check = make_job(data, "pcd_released", {"model.options.dropout": 0})
-    tuned = peer_seconds(check, functools.partial(pcd.Trainer, tuned=True), 3)
-    for preset, peer, step_seconds in [
-        ("paper", "literal", literal),
-        ("pcd_released", "tuned", tuned),
-    ]:
+    rivals = {
+        "literal": peer(own, functools.partial(item_to_set.Trainer, tuned=False), 1),
+        "tuned": peer(check, functools.partial(pcd.Trainer, tuned=True), 3),
+    }
+    a_step = seconds_a_step(rivals)
+    for preset, rival in [("paper", "literal"), ("pcd_released", "tuned")]:
         goal, steps, ours = max(curve(data, preset, workdir), key=lambda point: point[0])
-        seconds = {"ours": ours, peer: steps * step_seconds}
+        seconds = {"ours": ours, rival: steps * a_step[rival]}
         yield from compared(f"{preset} to its best validation, {goal:.3f}", seconds)

@@ -3,7 +3,7 @@
 import functools
 import tempfile
 from collections.abc import Callable, Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
@@ -26,6 +26,14 @@ from fashion_its.workdir import recipe
 BRAND_SHAPE = "synthetic:owners=927,posts=30,image=4096,vocabulary=0,missing=0"
 ON_CPU = DEVICE.type == "cpu"
 _MOST_PADDED_POSTS = 50_000
+_IN_TRAIN = (
+    "ours, in train"  # It shows what the loop around the steps costs, but is not in the race.
+)
+
+
+class Stretch(NamedTuple):
+    work: Callable[[], object]
+    steps: int
 
 
 def make_job(data: str, preset: str, changes: dict[str, Any]) -> Job:
@@ -46,18 +54,25 @@ def seconds_in_train(job: Job, data: str, steps: int) -> float:
         return 1 / max(row["steps_per_second"] for row in read_log(workdir)[:3])
 
 
-def peer_seconds(job: Job, make: Callable[..., Any], steps: int, check: Job | None = None) -> float:
-    """The peer's time for a step, once its first loss has been found equal to ours."""
-    torch.compiler.reset()  # Else a second size would be compiled for any size, which is slower.
-    state = jax.device_get(job.first_state())
-    trainer = make(job.inputs, state.variables)
+def _runner(job: Job) -> Runner:
+    return Runner(job, device_mesh(1), jax.device_get(job.first_state()), job.placement(1))
+
+
+def ours(job: Job, steps: int) -> Stretch:
+    runner = _runner(job)
+    runner.advance(1)
+    return Stretch(lambda: runner.run_until(runner.step + steps), steps)
+
+
+def peer(job: Job, make: Callable[..., Any], steps: int, check: Job | None = None) -> Stretch:
+    """The peer's steps, once its first loss has been found equal to ours."""
+    trainer = make(job.inputs, jax.device_get(job.first_state()).variables)
     batches = [trainer.inputs(draw) for draw in draws(job, steps)]
-    same = check or job
-    ours = Runner(same, device_mesh(1), state, same.placement(1)).advance(1).metrics.loss[0]
+    expected = _runner(check or job).advance(1).metrics.loss[0]
     # `check` has no dropout, and the peer without it is not worth compiling.
     with torch.compiler.set_stance("force_eager" if check else "default"):
         trainer.model.train(not check)
-        np.testing.assert_allclose(trainer.loss(*batches[0]).item(), ours, rtol=2e-3)
+        np.testing.assert_allclose(trainer.loss(*batches[0]).item(), expected, rtol=2e-3)
         trainer.model.train()
     step = trainer.step
     if trainer.tuned and not trainer.packed and not ON_CPU:  # Packed words vary in shape.
@@ -70,43 +85,50 @@ def peer_seconds(job: Job, make: Callable[..., Any], steps: int, check: Job | No
 
     if trainer.tuned:
         work()
-    return race({"peer": work}, rounds=3 if trainer.tuned else 2)["peer"] / steps
+    return Stretch(work, steps)
+
+
+def seconds_a_step(rivals: dict[str, Stretch]) -> dict[str, float]:
+    seconds = race({name: rival.work for name, rival in rivals.items()})
+    return {name: seconds[name] / rival.steps for name, rival in rivals.items()}
 
 
 def item_to_set_step(
     negatives: int, literal: bool, data: str = PAPER_SHAPE, batch: int = 32, set_size: int = 10
 ) -> Iterator[Row]:
+    torch.compiler.reset()  # Else a second size would be compiled for any size, which is slower.
     sizes = {"train.negatives": negatives, "train.batch_size": batch, "train.set_size": set_size}
     job = make_job(data, "paper", sizes)
-    steps = max(2, (20_000 if ON_CPU else 500_000) // job.sampler.posts_a_step(job.index))
-    steps = min(steps, 100)
-    seconds = {"ours": seconds_in_train(job, data, steps)}
-    full = (
-        make_job(data, "paper", sizes | {"train.gradient": "full"}) if job.gradient_draws else None
-    )
+    posts = job.sampler.posts_a_step(job.index)
+    steps = min(max(2, (20_000 if ON_CPU else 500_000) // posts), 100)
     # Padded words keep shapes static, for a CUDA graph. Packed ones save half the work, which is
     # what counts on a CPU, and on a GPU once a step is large.
-    packed = ON_CPU or job.sampler.posts_a_step(job.index) > _MOST_PADDED_POSTS
+    packed = ON_CPU or posts > _MOST_PADDED_POSTS
     tuned = functools.partial(item_to_set.Trainer, tuned=True, packed=packed)
-    seconds["tuned"] = peer_seconds(job, tuned, steps)
+    rivals = {"ours": ours(job, steps), "tuned": peer(job, tuned, steps)}
     if literal:
         own = make_job(data, "paper", sizes | {"train.negative_source": "per_owner"})
         make = functools.partial(item_to_set.Trainer, tuned=False)
-        seconds["literal"] = peer_seconds(own, make, 1 if ON_CPU else 5)
+        rivals["literal"] = peer(own, make, 1 if ON_CPU else 5)
+    if job.gradient_draws:
+        full = make_job(data, "paper", sizes | {"train.gradient": "full"})
+        rivals["full"] = ours(full, steps)
+    seconds = seconds_a_step(rivals)
+    with_full_gradient = {"ours": seconds.pop("full", 0), "tuned": seconds["tuned"]}
     path = f"step, batch {batch}, K = {set_size}, m = {negatives:,}"
-    yield from _rows(path, job, seconds)
-    if full:
-        rivals = {"ours": seconds_in_train(full, data, steps), "tuned": seconds["tuned"]}
-        yield from _rows(f"{path}, full gradient", full, rivals)
+    yield from _rows(path, job, seconds | {_IN_TRAIN: seconds_in_train(job, data, steps)})
+    if job.gradient_draws:
+        yield from _rows(f"{path}, full gradient", full, with_full_gradient)
 
 
 def pcd_step() -> Iterator[Row]:
-    job, steps = make_job(BRAND_SHAPE, "pcd_released", {}), 3 if ON_CPU else 50
+    job, steps = make_job(BRAND_SHAPE, "pcd_released", {}), 6 if ON_CPU else 50
     without_dropout = make_job(BRAND_SHAPE, "pcd_released", {"model.options.dropout": 0})
-    seconds = {"ours": seconds_in_train(job, BRAND_SHAPE, steps)}
+    rivals = {"ours": ours(job, steps)}
     for name, tuned in {"tuned": True, "literal": False}.items():
         make = functools.partial(pcd.Trainer, tuned=tuned)
-        seconds[name] = peer_seconds(job, make, steps if tuned else 1, without_dropout)
+        rivals[name] = peer(job, make, steps if tuned else 1, without_dropout)
+    seconds = seconds_a_step(rivals) | {_IN_TRAIN: seconds_in_train(job, BRAND_SHAPE, steps)}
     yield from _rows("PCD step, 4,096 features", job, seconds)
 
 

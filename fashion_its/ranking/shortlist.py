@@ -17,8 +17,8 @@ from fashion_its.runtime.platforms import on_cpu
 
 _LEAST_TILES = 32  # With fewer, the shortlist never gets good enough for a bound to pay.
 _BOUNDED_TILES = 4  # A bound is cheap, so it is given this many tiles at once.
-_PROBED, _PICKED, _MOST_PASSING = 1 / 16, 1 / 256, 1 / 20  # shares of those posts
-_GROUP = 16
+_PROBED, _PICKED, _MOST_PASSING = 1 / 32, 1 / 256, 1 / 32  # shares of those posts
+_GROUP, _PRUNED_TOGETHER = 16, 16
 
 TileScores = Float[Array, "owners tile"]
 
@@ -39,9 +39,9 @@ class Shortlist(NamedTuple):
         rows = jnp.take_along_axis(jnp.hstack([self.rows, rows]), places, axis=1)
         return Shortlist(scores, rows, self.poison)
 
-    def passing(self, bounds: TileScores) -> Int[Array, ""]:
-        """The most posts that could still enter any one owner's list."""
-        return (bounds > self.scores[:, -1:]).sum(axis=1).max()
+    def passing(self, bounds: TileScores) -> Int[Array, " owners"]:
+        """How many posts could still enter each owner's list."""
+        return (bounds > self.scores[:, -1:]).sum(axis=1)
 
 
 def _top(scores: TileScores, count: int) -> tuple[Array, Array]:
@@ -136,23 +136,35 @@ class _Scan:
     def score_or_prune(self, best: Shortlist, tile: Tile) -> Shortlist:
         """Tries the bound on a few posts, and prunes only if few of those pass it."""
         probe = tile.read(max(int(_PROBED * tile.size), 1))
-        few_pass = best.passing(self._bounds(probe)) <= _MOST_PASSING * len(probe)
+        few_pass = best.passing(self._bounds(probe)).mean() <= _MOST_PASSING * len(probe)
         ways = (functools.partial(way, best, tile) for way in (self._prune, self.score_all))
         return jax.lax.cond(few_pass, *ways)
 
     def _prune(self, best: Shortlist, tile: Tile) -> Shortlist:
-        best, _ = jax.lax.while_loop(
-            lambda state: (state[1].max(axis=1) > state[0].scores[:, -1]).any(),
-            lambda state: self._score_passing(tile, *state),
-            self._masked(best, tile, self._bounds(tile.read())),
+        """Owners go in groups, and each group takes as many turns as its loosest bound needs."""
+        best, bounds = self._masked(best, tile, self._bounds(tile.read()))
+        order = jnp.argsort(best.passing(bounds))
+        size = min(len(order), _PRUNED_TOGETHER)
+        groups = jnp.pad(order, (0, -len(order) % size), "edge").reshape(-1, size)
+
+        def refined(owners: Int[Array, " group"]) -> Shortlist:
+            profiles = jax.tree.map(lambda x: x[owners], self.profiles)
+            return jax.lax.while_loop(
+                lambda state: (state[1].max(axis=1) > state[0].scores[:, -1]).any(),
+                lambda state: self._score_passing(tile, profiles, *state),
+                (Shortlist(best.scores[owners], best.rows[owners], best.poison), bounds[owners]),
+            )[0]
+
+        scores, rows, _ = jax.lax.map(refined, groups)
+        return best._replace(
+            scores=best.scores.at[groups].set(scores), rows=best.rows.at[groups].set(rows)
         )
-        return best
 
     def _score_passing(
-        self, tile: Tile, best: Shortlist, bounds: TileScores
+        self, tile: Tile, profiles: Profile, best: Shortlist, bounds: TileScores
     ) -> tuple[Shortlist, TileScores]:
         places = _first_above(bounds, best.scores[:, -1:], max(int(_PICKED * tile.size), 1))
-        scores = self.method.each("score", self.variables, self.profiles, tile.pick(places))
+        scores = self.method.each("score", self.variables, profiles, tile.pick(places))
         best = best.merged(jnp.where(places < tile.size, scores, -jnp.inf), tile.rows[places])
         return best, _struck_out(bounds, places)
 

@@ -56,13 +56,7 @@ def _training(job: Job, ceiling: float) -> dict[str, Any]:
     runner.advance(1)
     first = time.perf_counter() - started
     steps = 2 if job.sampler.posts_a_step(job.index) > 4096 else 20
-
-    def advance() -> None:
-        goal = runner.step + steps
-        while runner.step < goal:
-            runner.advance(goal - runner.step)
-
-    seconds = best_seconds(advance) / steps
+    seconds = best_seconds(lambda: runner.run_until(runner.step + steps)) / steps
     return {
         "path": f"train, batch {job.sampler.batch_size}, {job.sampler.negatives:,} negatives",
         "milliseconds": seconds * 1e3,

@@ -78,6 +78,10 @@ class Runner:
         self.placement = self.placement.grown(log.needed)
         return self.advance(steps)
 
+    def run_until(self, step: int) -> None:
+        while self.step < step:
+            self.advance(step - self.step)
+
     def _attempt(self, steps: int) -> tuple[State, Log]:
         """The log ends with the first step that is void or not finite, if any is."""
         if loop_length(steps) is not None:
