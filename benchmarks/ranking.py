@@ -108,10 +108,11 @@ def _race(
             placed.candidates.shards, vector
         ).block_until_ready()
     peer(False, tiles=1)
-    if owners * len(queries) <= 10**8 or DEVICE.type != "cpu":
-        seconds = race(rivals, rounds=4)
-    else:  # One round takes minutes, and so it includes our compiling.
-        seconds = race(rivals, rounds=1)
+    one_batch = min(owners, trained.scorer.tiling.owners(SET_SIZE))
+    first = Sets(encoded, members.take(np.arange(one_batch)), given.owners[:one_batch])
+    top_k(trained.scorer, first, placed.candidates, no_bans, TOP)
+    is_quick = owners * len(queries) <= 10**8 or DEVICE.type != "cpu"
+    seconds = race(rivals, rounds=4 if is_quick else 1)
     ours = results["ours"]["post_id"].to_numpy(dtype=int).reshape(owners, TOP)
     assert (
         np.mean([np.isin(a, b).mean() for a, b in zip(ours, results["peer"], strict=True)]) > 0.98

@@ -26,9 +26,7 @@ from fashion_its.workdir import recipe
 BRAND_SHAPE = "synthetic:owners=927,posts=30,image=4096,vocabulary=0,missing=0"
 ON_CPU = DEVICE.type == "cpu"
 _MOST_PADDED_POSTS = 50_000
-_IN_TRAIN = (
-    "ours, in train"  # It shows what the loop around the steps costs, but is not in the race.
-)
+_IN_TRAIN = "ours, in train"  # It shows what the loop costs, and is timed after the race.
 
 
 class Stretch(NamedTuple):
