@@ -27,6 +27,7 @@ from fashion_its.features.photos import garments
 from fashion_its.features.photos.decoding import load_photo
 from fashion_its.features.photos.extraction import photo_features
 from fashion_its.features.photos.regions import Canvas
+from fashion_its.features.word_pieces import word_pieces
 from fashion_its.storage import hub
 
 PHOTOS, TEXTS = 96, 600
@@ -123,7 +124,7 @@ def texts() -> Iterator[Row]:
     @torch.inference_mode()
     def peer() -> np.ndarray:
         """As sentence-transformers batches: sorted by length, 32 at a time."""
-        pieces = [torch.tensor([101, *p, 102]) for p in sentences.word_pieces(captions, hub.MINILM)]
+        pieces = [torch.tensor([101, *p, 102]) for p in word_pieces(captions, hub.MINILM)]
         order = np.argsort([len(p) for p in pieces])
         vectors = np.zeros((TEXTS, model.config.hidden_size), np.float32)
         for rows in np.split(order, range(32, TEXTS, 32)):

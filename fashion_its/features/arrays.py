@@ -18,6 +18,7 @@ from fashion_its.storage.files import BFLOAT16, blocks, named_errors
 Rows = Int[np.ndarray, " _"]
 Fitted = dict[str, Any]  # a tree of arrays, fitted to the training posts on the host
 GIVEN = "given"  # the `FeatureSettings.image` of a table's own image_features
+RECIPE = 2  # the latest `FeatureSettings.recipe`
 TEXT_FIELDS = ("hashtags", "title")
 SHARED_FROM = 1.5  # owners an item
 _IN_MEMORY_BYTES = 256 << 20

@@ -92,19 +92,19 @@ class _HubModel:
     known: Container[str] = ()
 
     def __init__(self, model: str) -> None:
-        from fashion_its.features import sentences
+        from fashion_its.features import word_pieces
 
-        self._model, self._table = model, np.asarray(sentences.input_table(model), np.float32)
+        self._model, self._table = model, np.asarray(word_pieces.input_table(model), np.float32)
         self._table = self._table - self._table.mean(axis=0)
         self.width = self._table.shape[1]
 
     def look_up(self, words: Sequence[str]) -> Float[np.ndarray, "words width"]:
-        from fashion_its.features import sentences
+        from fashion_its.features import word_pieces
 
-        unknown = sentences.unknown_piece(self._model)
+        unknown = word_pieces.unknown_piece(self._model)
         pieces = [
             p if p and unknown not in p else [unknown]
-            for p in sentences.word_pieces(words, self._model)
+            for p in word_pieces.word_pieces(words, self._model)
         ]
         flat = Ragged.from_lengths(np.array([len(p) for p in pieces]), np.concatenate(pieces))
         vectors = self._table[flat.ids] * (flat.ids != unknown)[:, None]

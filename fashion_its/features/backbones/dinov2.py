@@ -1,4 +1,4 @@
-"""DINOv2-small (Oquab et al., 2023).
+"""DINOv2 (Oquab et al., 2023), in any size.
 
 A photo keeps its shape: it is cut into whichever grid of patches fills a budget of tokens, and
 the rest is masked. One compiled program thus serves every aspect ratio.
@@ -14,14 +14,13 @@ import numpy as np
 from jax.typing import DTypeLike
 from jaxtyping import Array, Bool, Float, Int
 from PIL import Image
-from safetensors import safe_open
 
-from fashion_its.features.backbones import transformer
+from fashion_its.features.backbones import checkpoints, transformer
 from fashion_its.features.backbones.pixels import normalise
 from fashion_its.features.backbones.transformer import Affine, Layer, layer_norm
-from fashion_its.storage.hub import DINOV2, hub_file
+from fashion_its.storage.hub import DINOV2
 
-PATCH, WIDTH, DEPTH, HEADS, EPSILON = 14, 384, 12, 6, 1e-6
+PATCH, EPSILON = 14, 1e-6
 _LAYER_NAMES = (
     "attention.attention.query",
     "attention.attention.key",
@@ -32,6 +31,7 @@ _LAYER_NAMES = (
     "mlp.fc2",
     "norm2",
 )
+_GATED_NAMES = {"mlp.fc1": "mlp.weights_in", "mlp.fc2": "mlp.weights_out"}  # of the giant model
 
 
 class Weights(NamedTuple):
@@ -47,27 +47,32 @@ class Patches(NamedTuple):
     """A photo, or a batch of them, row by row and padded to the budget."""
 
     pixels: Array | np.ndarray  # uint8 [budget, PATCH * PATCH * 3]
-    positions: Array | np.ndarray  # [budget, WIDTH]
+    positions: Array | np.ndarray  # [budget, width]
     grid: Array | np.ndarray  # rows, columns
 
 
-def load() -> Weights:
-    tensors = _checkpoint()
+def load(model: str = DINOV2) -> Weights:
+    settings, tensors = checkpoints.settings(model), checkpoints.tensors(model)
+    fixed = {"patch_size": PATCH, "layer_norm_eps": EPSILON, "hidden_act": "gelu", "qkv_bias": True}
+    checkpoints.require(model, settings, **fixed)
+    depth, read = settings["num_hidden_layers"], functools.partial(transformer.read, tensors)
+    renamed = _GATED_NAMES if settings.get("use_swiglu_ffn") else {}
 
     def scales(name: str) -> np.ndarray:
-        names = (f"encoder.layer.{index}.{name}.lambda1" for index in range(DEPTH))
-        return np.stack([tensors.get_tensor(name) for name in names])
+        return np.stack([read(f"encoder.layer.{index}.{name}.lambda1") for index in range(depth)])
 
-    kernel, bias = transformer.read_affine(tensors, "embeddings.patch_embeddings.projection")
-    class_position = tensors.get_tensor("embeddings.position_embeddings")[0, 0]
     return Weights(
-        tensors.get_tensor("embeddings.cls_token")[0, 0] + class_position,
-        Affine(kernel.transpose(0, 2, 3, 1).reshape(WIDTH, -1), bias),
-        transformer.read_layers(tensors, _LAYER_NAMES, DEPTH),
+        read("embeddings.cls_token")[0, 0] + read("embeddings.position_embeddings")[0, 0],
+        transformer.read_patch_projection(tensors, "embeddings.patch_embeddings.projection"),
+        transformer.read_layers(tensors, [renamed.get(n, n) for n in _LAYER_NAMES], depth),
         scales("layer_scale1"),
         scales("layer_scale2"),
         transformer.read_affine(tensors, "layernorm"),
     )
+
+
+def width(model: str = DINOV2) -> int:
+    return checkpoints.settings(model)["hidden_size"]
 
 
 def patch_grid(size: tuple[int, int], budget: int) -> tuple[int, int]:
@@ -85,13 +90,14 @@ def patch_grid(size: tuple[int, int], budget: int) -> tuple[int, int]:
     return (long, short) if size[1] >= size[0] else (short, long)
 
 
-def to_patches(photo: Image.Image, budget: int) -> Patches:
+def to_patches(photo: Image.Image, budget: int, model: str = DINOV2) -> Patches:
     rows, columns = patch_grid(photo.size, budget)
     resized = np.asarray(photo.resize((columns * PATCH, rows * PATCH), Image.Resampling.BICUBIC))
     patches = resized.reshape(rows, PATCH, columns, PATCH * 3).swapaxes(1, 2)
     pixels = np.zeros((budget, PATCH * PATCH * 3), np.uint8)
     pixels[: rows * columns] = patches.reshape(rows * columns, -1)
-    return Patches(pixels, _positions(rows, columns, budget), np.array([rows, columns], np.int32))
+    grid = np.array([rows, columns], np.int32)
+    return Patches(pixels, _positions(model, rows, columns, budget), grid)
 
 
 def real_patches(grid: Int[Array, "batch 2"], budget: int) -> Bool[Array, "batch budget"]:
@@ -99,13 +105,16 @@ def real_patches(grid: Int[Array, "batch 2"], budget: int) -> Bool[Array, "batch
 
 
 def hidden_states(
-    weights: Weights, patches: Patches, every: int, dtype: DTypeLike
+    weights: Weights, patches: Patches, stages: int, dtype: DTypeLike, model: str = DINOV2
 ) -> Float[Array, "stages batch tokens width"]:
-    """The state after `every` layers, before the last norm. The class token comes first."""
+    """The state after each stage of layers, before the last norm. The class token comes first."""
+    settings = checkpoints.settings(model)
+    heads, depth = settings["num_attention_heads"], settings["num_hidden_layers"]
+    activation = _swiglu if settings.get("use_swiglu_ffn") else transformer.gelu
     batch, budget, _ = patches.pixels.shape
     colours = normalise(jnp.reshape(patches.pixels, (batch, budget, -1, 3)))
     x = transformer.dense(colours.reshape(batch, budget, -1), weights.projection, dtype)
-    class_token = jnp.broadcast_to(weights.class_token, (batch, 1, WIDTH))
+    class_token = jnp.broadcast_to(weights.class_token, (batch, 1, x.shape[2]))
     x = jnp.concatenate([class_token, x + patches.positions], axis=1)
     real = real_patches(jnp.asarray(patches.grid), budget)
     visible = jnp.pad(real, ((0, 0), (1, 0)), constant_values=True)[:, None]
@@ -116,35 +125,40 @@ def hidden_states(
             (weights.layers, weights.attention_scales, weights.mlp_scales),
         )
         normed = layer_norm(x, layer.attention_norm, EPSILON)
-        x += attention_scale * transformer.attention(normed, visible, layer, HEADS, dtype)
-        return x + mlp_scale * transformer.mlp(layer_norm(x, layer.mlp_norm, EPSILON), layer, dtype)
+        x += attention_scale * transformer.attention(normed, visible, layer, heads, dtype)
+        normed = layer_norm(x, layer.mlp_norm, EPSILON)
+        return x + mlp_scale * transformer.mlp(normed, layer, dtype, activation)
 
     def stage(x: Array, first: Array) -> tuple[Array, Array]:
-        x = jax.lax.fori_loop(0, every, lambda offset, x: step(first + offset, x), x)
+        x = jax.lax.fori_loop(0, depth // stages, lambda offset, x: step(first + offset, x), x)
         return x, x
 
-    return jax.lax.scan(stage, x, jnp.arange(0, DEPTH, every))[1]
+    return jax.lax.scan(stage, x, jnp.arange(0, depth, depth // stages))[1]
 
 
-def summary(weights: Weights, patches: Patches, dtype: DTypeLike) -> Float[Array, "batch 768"]:
+def summary(
+    weights: Weights, patches: Patches, dtype: DTypeLike, model: str = DINOV2
+) -> Float[Array, "batch two_widths"]:
     """The class token beside the mean patch."""
-    x = layer_norm(hidden_states(weights, patches, DEPTH, dtype)[0], weights.norm, EPSILON)
+    x = layer_norm(hidden_states(weights, patches, 1, dtype, model)[0], weights.norm, EPSILON)
     real = real_patches(jnp.asarray(patches.grid), x.shape[1] - 1)
     return jnp.concatenate([x[:, 0], x[:, 1:].mean(1, where=real[..., None])], axis=-1)
 
 
-def _checkpoint() -> safe_open:
-    return safe_open(hub_file(DINOV2, "model.safetensors"), "numpy")
+def _swiglu(x: Float[Array, "*rows two_widths"]) -> Float[Array, "*rows width"]:
+    gate, value = jnp.split(x, 2, axis=-1)
+    return jax.nn.silu(gate) * value
 
 
 @functools.lru_cache(maxsize=128)
-def _positions(rows: int, columns: int, budget: int) -> Float[np.ndarray, "budget width"]:
-    table = _checkpoint().get_tensor("embeddings.position_embeddings")[0, 1:]
+def _positions(
+    model: str, rows: int, columns: int, budget: int
+) -> Float[np.ndarray, "budget width"]:
+    table = transformer.read(checkpoints.tensors(model), "embeddings.position_embeddings")[0, 1:]
     side = math.isqrt(len(table))
-    resized = _bicubic(columns, side) @ (_bicubic(rows, side) @ table.reshape(side, -1)).reshape(
-        rows, side, WIDTH
-    )
-    return np.pad(resized.reshape(-1, WIDTH), ((0, budget - rows * columns), (0, 0)))
+    by_rows = (_bicubic(rows, side) @ table.reshape(side, -1)).reshape(rows, side, -1)
+    resized = (_bicubic(columns, side) @ by_rows).reshape(rows * columns, -1)
+    return np.pad(resized, ((0, budget - rows * columns), (0, 0)))
 
 
 def _bicubic(new: int, old: int) -> Float[np.ndarray, "new old"]:

@@ -15,8 +15,8 @@ ACCELERATOR_FACTOR = 8
 class Network:
     """`apply(weights, batch)`, called with a list of examples and giving a list of results.
 
-    An example is a pytree of arrays. Each shape compiles once and always runs at the same batch
-    size, so a result does not depend on the examples beside it.
+    An example is a pytree of arrays. Each shape runs at its own batch size or, in a call with only a
+    few examples, at one a device. It thus compiles twice at most.
     """
 
     def __init__(
@@ -29,8 +29,12 @@ class Network:
         self._apply = jax.jit(
             jax.shard_map(apply, mesh=mesh, in_specs=(everywhere, split), out_specs=split)
         )
-        self._cpu_batch = cpu_batch
+        self._cpu_batch, self._devices = cpu_batch, mesh.size
         self._factor = mesh.size * (1 if jax.default_backend() == "cpu" else ACCELERATOR_FACTOR)
+
+    def warm_up(self, example: Any) -> None:
+        for count in {1, self._cpu_batch(example)}:
+            self([example] * count)
 
     def __call__(self, examples: Sequence[Any]) -> list[Any]:
         by_shape = defaultdict(list)
@@ -39,7 +43,8 @@ class Network:
 
         running = []
         for indices in by_shape.values():
-            size = self._factor * self._cpu_batch(examples[indices[0]])
+            cpu_batch = self._cpu_batch(examples[indices[0]])
+            size = self._devices if 2 * len(examples) <= cpu_batch else self._factor * cpu_batch
             for start in range(0, len(indices), size):
                 members = indices[start : start + size]
                 padded = [examples[index] for index in np.resize(members, size)]

@@ -1,6 +1,6 @@
-"""The transformer layer that DINOv2 and BERT share, and the reading of their weights."""
+"""The transformer layer that DINOv2, SigLIP and BERT share, and the reading of their weights."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import jax
@@ -51,42 +51,61 @@ def layer_norm(
 
 def attention(
     x: Float[Array, "batch tokens width"],
-    visible: Bool[Array, "batch #tokens tokens"],
+    visible: Bool[Array, "batch #asking tokens"] | None,
     layer: Layer,
     heads: int,
     dtype: DTypeLike,
-) -> Float[Array, "batch tokens width"]:
-    """Self-attention, in which token i reads token j where `visible[i, j]`."""
-    batch, tokens, width = x.shape
+    asking: Float[Array, "batch asking width"] | None = None,
+) -> Float[Array, "batch asking width"]:
+    """Token i of `asking`, by default of `x` itself, reads token j of `x` where `visible[i, j]`."""
+    asking = x if asking is None else asking
     query, key, value = (
-        dense(x, part, dtype).reshape(batch, tokens, heads, -1).transpose(0, 2, 1, 3)
-        for part in (layer.query, layer.key, layer.value)
+        dense(y, part, dtype).reshape(*y.shape[:2], heads, -1).transpose(0, 2, 1, 3)
+        for y, part in ((asking, layer.query), (x, layer.key), (x, layer.value))
     )
-    logits = dot("bhqd,bhkd->bhqk", query * (width // heads) ** -0.5, key, dtype)
-    logits += jnp.where(visible, 0.0, -1e9)[:, None]
+    logits = dot("bhqd,bhkd->bhqk", query * key.shape[3] ** -0.5, key, dtype)
+    if visible is not None:
+        logits += jnp.where(visible, 0.0, -1e9)[:, None]
     weights = jnp.exp(logits - logits.max(-1, keepdims=True))
     mixed = dot("bhqk,bhkd->bhqd", weights, value, dtype) / weights.sum(-1, keepdims=True)
-    return dense(mixed.transpose(0, 2, 1, 3).reshape(x.shape), layer.merge, dtype)
+    return dense(mixed.transpose(0, 2, 1, 3).reshape(asking.shape), layer.merge, dtype)
+
+
+def gelu(x: Float[Array, "*rows width"]) -> Float[Array, "*rows width"]:
+    return 0.5 * x * (1 + jax.lax.erf(x * 0.5**0.5))
 
 
 def mlp(
-    x: Float[Array, "*rows width"], layer: Layer, dtype: DTypeLike
+    x: Float[Array, "*rows width"],
+    layer: Layer,
+    dtype: DTypeLike,
+    activation: Callable[[Array], Array] = gelu,
 ) -> Float[Array, "*rows width"]:
-    hidden = dense(x, layer.expand, dtype)
-    return dense(0.5 * hidden * (1 + jax.lax.erf(hidden * 0.5**0.5)), layer.contract, dtype)
+    return dense(activation(dense(x, layer.expand, dtype)), layer.contract, dtype)
+
+
+def read(tensors: safe_open, name: str) -> np.ndarray:
+    # Kept in float32: XLA's CPU backend widens a loop's bfloat16 weights anew on every call.
+    return tensors.get_tensor(name).astype(np.float32, copy=False)
 
 
 def read_affine(tensors: safe_open, name: str) -> Affine:
-    # Kept in float32: XLA's CPU backend widens a loop's bfloat16 weights anew on every call.
-    parts = (tensors.get_tensor(f"{name}.{part}") for part in Affine._fields)
-    return Affine(*(part.astype(np.float32, copy=False) for part in parts))
+    return Affine(*(read(tensors, f"{name}.{part}") for part in Affine._fields))
 
 
-def read_layers(tensors: safe_open, names: Sequence[str], depth: int) -> Layer:
+def read_patch_projection(tensors: safe_open, name: str) -> Affine:
+    """A convolution over whole patches, as a dense layer on their pixels."""
+    kernel, bias = read_affine(tensors, name)
+    return Affine(kernel.transpose(0, 2, 3, 1).reshape(len(bias), -1), bias)
+
+
+def read_layers(
+    tensors: safe_open, names: Sequence[str], depth: int, stem: str = "encoder.layer"
+) -> Layer:
     """All layers, stacked for a loop. `names` are the checkpoint's, in `Layer`'s order."""
 
     def stacked(name: str) -> Affine:
-        layers = [read_affine(tensors, f"encoder.layer.{index}.{name}") for index in range(depth)]
+        layers = [read_affine(tensors, f"{stem}.{index}.{name}") for index in range(depth)]
         return Affine(*map(np.stack, zip(*layers, strict=True)))
 
     return Layer(*map(stacked, names))

@@ -29,13 +29,13 @@ CREDIT = (
 def backbone_states(
     weights: dinov2.Weights, patches: dinov2.Patches, dtype: DTypeLike
 ) -> Float[Array, "batch patches channels"]:
-    states = dinov2.hidden_states(weights, patches, dinov2.DEPTH // STAGES, dtype)
+    states = dinov2.hidden_states(weights, patches, STAGES, dtype)
     return jnp.concatenate(list(standardise(states[:, :, 1:], dinov2.EPSILON)), axis=-1)
 
 
 def initial_head(key: Array) -> Head:
     shapes = {
-        "input": (STAGES * dinov2.WIDTH, WIDTH),
+        "input": (STAGES * dinov2.width(), WIDTH),
         **{f"taps{dilation}": (WIDTH, 9 * NARROW) for dilation in DILATIONS},
         **{f"mix{dilation}": (NARROW, WIDTH) for dilation in DILATIONS},
         "query": (WIDTH, WIDTH // 2),

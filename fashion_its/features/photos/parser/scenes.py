@@ -98,5 +98,5 @@ def _blank(size: tuple[int, int], grey: int) -> Labelled:
 
 
 def _crop(photo: Labelled, box: np.ndarray) -> Labelled:
-    left, top, right, bottom = np.clip(box, 0, photo.picture.size * 2).astype(int)
+    left, top, right, bottom = np.clip(box, 0, photo.picture.size * 2).astype(int).tolist()
     return Labelled(*(image.crop((left, top, right, bottom)) for image in photo))
