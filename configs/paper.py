@@ -7,4 +7,4 @@ from fashion_its.configs.loading import unflatten
 
 def get_config() -> ConfigDict:
     # The defaults in fashion_its/configs/settings.py are the rest of this preset.
-    return unflatten({"train.gradient": "auto"})
+    return unflatten({"train.gradient": "auto", "features.recipe": 2})

@@ -7,7 +7,8 @@ from pathlib import Path
 ROOT = Path(__file__).parents[1]
 LAYERS = (
     *("errors", "runtime", "storage", "posts", "configs", "features", "datasets", "kernels"),
-    *("models", "store", "ranking", "workdir", "training", "serving", "reports", "studies", "cli"),
+    *("models", "store", "ranking", "workdir", "training", "serving", "reports", "studies"),
+    *("api", "cli"),
 )
 FORBIDDEN = {
     "models": {"storage", "posts", "configs", "features", "datasets", "polars", "scipy", "os"},

@@ -2,6 +2,7 @@
 
 import logging
 import os
+import re
 import socket
 import sys
 from pathlib import Path
@@ -11,11 +12,10 @@ import jax
 
 from fashion_its.cli import output
 from fashion_its.cli.carried import unpack_carried_files
-from fashion_its.cli.flags import Command, parse_cutoffs
+from fashion_its.cli.flags import Command
 from fashion_its.configs import load_config
-from fashion_its.configs.loading import presets_of
 from fashion_its.runtime import hosts, platforms
-from fashion_its.storage.caches import enable_compile_cache
+from fashion_its.storage import caches
 
 if TYPE_CHECKING:
     from fashion_its.serving.recommender import Recommender
@@ -35,10 +35,7 @@ def run(command: Command) -> None:
     unpack_carried_files()
     hosts.join_job(preemptible=command.name in ("train", "sweep"))
     platforms.require_pinned_platform()
-    # Only the first host writes JAX's cache. On a restart it alone would skip the compiling, in
-    # which GPUs' hosts wait for each other.
-    if jax.process_count() == 1 or platforms.on_cpu():
-        enable_compile_cache()
+    caches.enable_compile_cache()
     if len(names := hosts.gather(socket.gethostname())) > 1:
         _log.info("Host %d of %d; the log is on %s.", jax.process_index(), len(names), names[0])
     if not hosts.is_first():
@@ -49,13 +46,13 @@ def run(command: Command) -> None:
 
 
 def train(flags: Any, overrides: Overrides) -> str:
-    from fashion_its.training.train import train
-    from fashion_its.workdir import recipe
-    from fashion_its.workdir.folder import Workdir
+    from fashion_its import api
 
-    with presets_of(Workdir(flags.workdir).manifest()):
-        config = recipe.config_for(flags.items or flags.data, flags.config, overrides)
-    train(config, flags.data, flags.workdir, catalogue=flags.encode, items=flags.items or None)
+    config = flags.config if flags["config"].present else None
+    named = _given(flags, "items", "init_from")
+    api.train(
+        flags.data, flags.workdir, config=config, overrides=overrides, encode=flags.encode, **named
+    )
     return f"Trained in {flags.workdir}; `evaluate` and `recommend` take that as --workdir."
 
 
@@ -71,32 +68,54 @@ def prepare(flags: Any, overrides: Overrides) -> str:
 
 
 def evaluate(flags: Any, overrides: Overrides) -> str:
-    from fashion_its.serving.measuring import measure
+    from fashion_its import api
 
-    cutoffs, recommender = parse_cutoffs(flags.at), _recommender(flags, overrides)
-    named = {name: flags[name].value or None for name in ("data", "history", "targets", "catalog")}
-    result = measure(recommender, overrides, cutoffs, flags.baselines, **named).as_dict()
+    named = _given(flags, "data", "history", "targets", "catalog")
+    result = api.evaluate(
+        flags.workdir, at=flags.at, baselines=flags.baselines, overrides=overrides, **named
+    )
     return output.as_json(result) if flags.format == "json" else output.evaluation_report(result)
 
 
 def recommend(flags: Any, overrides: Overrides) -> str:
-    recommender, as_page = _recommender(flags, overrides), flags.format == "html"
-    features = recommender.features(flags.history)
-    catalogue = recommender.catalogue(flags.catalog or None)
-    history = recommender.histories(features, catalogue)
-    table = recommender.recommend_table(history, catalogue, flags.top, explain=as_page)
-    if not as_page:
-        return output.render(table, flags.format)
-    from fashion_its.reports import gallery
+    from fashion_its.serving.requests import Request
 
-    return gallery.gallery_page(history.posts, table)
+    recommender, as_page = _recommender(flags, overrides), flags.format == "html"
+    request = Request(
+        flags.top,
+        as_page,
+        exclude=recommender.exclusions(_ids_or_table(flags.exclude)),
+        diverse=flags.diverse,
+        popular=flags.popular,
+        **_given(flags, "where", "one_per"),
+    )
+    items = recommender.items_for(flags.catalog or None, request)
+    with caches.private():
+        history, table = recommender.answer(
+            flags.history or None, flags.owner or None, items, request
+        )
+        if not as_page:
+            return output.render(table, flags.format)
+        from fashion_its.reports import gallery
+
+        return gallery.gallery_page(history.posts, table)
 
 
 def match(flags: Any, overrides: Overrides) -> str:
     recommender = _recommender(flags, overrides)
-    history = recommender.features(flags.history) if flags.history else None
-    table = recommender.owners_table(recommender.catalogue(flags.posts), history, flags.top)
-    return output.render(table, flags.format)
+    items = recommender.catalogue(flags.posts).items
+    return output.render(
+        recommender.owners_table(items, flags.history or None, flags.top), flags.format
+    )
+
+
+def embed(flags: Any, overrides: Overrides) -> str:
+    from fashion_its import api
+
+    api.embed(
+        flags.workdir, out=flags.out, overrides=overrides, **_given(flags, "posts", "history")
+    )
+    return f"The vectors are in {flags.out}."
 
 
 def associations(flags: Any, overrides: Overrides) -> str:
@@ -167,7 +186,18 @@ def stage(flags: Any, overrides: Overrides) -> str:
 
 
 def _recommender(flags: Any, overrides: Overrides) -> "Recommender":
-    from fashion_its.serving.recommender import Recommender
-    from fashion_its.workdir.recipe import table_options
+    from fashion_its import api
 
-    return Recommender.load(flags.workdir, table_options(load_config("paper", overrides)))
+    return api.load(flags.workdir, overrides)
+
+
+def _given(flags: Any, *names: str) -> dict[str, Any]:
+    return {name: flags[name].value for name in names if flags[name].value}
+
+
+def _ids_or_table(text: str) -> str | list[str]:
+    """A name that ends like a table's is not taken for an id, even if there is no such file."""
+    is_table = (
+        re.search(r"(?i)\.(csv|tsv|txt|jsonl?|parquet|xlsx?|gz)$", text) or Path(text).is_file()
+    )
+    return text if is_table else [word for word in text.split(",") if word.strip()]

@@ -13,7 +13,7 @@ _POSTS = "a posts table, a prepared or TFDS folder, or `synthetic`"
 _DATA = (REQUIRED, _POSTS)
 _ITEMS = ("", "a catalogue that describes the ids in --data, which then needs no content")
 _WORKDIR = (REQUIRED, "the run's folder")
-_CONFIG = ("default", "default, paper, pod, pcd, brands, or a Python file")
+_CONFIG = ("default", "default, shop, paper, pod, pcd, brands, or a Python file")
 _TOP = (10, "how many to list")
 
 # name: (summary, the config keys that it takes, {flag: (default or choices, help)})
@@ -26,6 +26,7 @@ COMMANDS: dict[str, tuple[str, tuple[str, ...], dict[str, tuple[Any, str]]]] = {
             "items": _ITEMS,
             "workdir": _WORKDIR,
             "config": _CONFIG,
+            "init_from": ("", "an older run to go on from; its config is then the default one"),
             "encode": (
                 True,
                 "store the default catalogue; --noencode leaves that to `recommend`",
@@ -51,9 +52,15 @@ COMMANDS: dict[str, tuple[str, tuple[str, ...], dict[str, tuple[Any, str]]]] = {
         ("table.",),
         {
             "workdir": _WORKDIR,
-            "history": (REQUIRED, f"the owners' own posts, or just their ids: {_POSTS}"),
+            "history": ("", f"the owners' own posts, or just their ids: {_POSTS}"),
+            "owner": ("", "the one owner to serve; without --history, one of the training data"),
             "catalog": ("", "the posts to choose from; by default the training data's"),
             "top": _TOP,
+            "where": ("", 'a SQL condition on the catalogue\'s columns, as in "price < 50"'),
+            "one_per": ("", "a column; the best item for each of its values is kept"),
+            "exclude": ("", "ids to leave out, as in 7,12, or a table of them"),
+            "diverse": (False, "cover each of a history's styles"),
+            "popular": (False, "give popular items to owners with no posts"),
             "format": (["table", "csv", "json", "html"], ""),
         },
     ),
@@ -66,6 +73,16 @@ COMMANDS: dict[str, tuple[str, tuple[str, ...], dict[str, tuple[Any, str]]]] = {
             "history": ("", "the owners to choose from; by default the training data's"),
             "top": _TOP,
             "format": (["table", "csv", "json"], ""),
+        },
+    ),
+    "embed": (
+        "Write vectors of items, or of owners, for another index.",
+        ("table.",),
+        {
+            "workdir": _WORKDIR,
+            "posts": ("", f"{_POSTS}; by default the training data's"),
+            "history": ("", "write vectors of these owners instead, to search the items' with"),
+            "out": (REQUIRED, "the Parquet file to write"),
         },
     ),
     "associations": (
@@ -175,14 +192,9 @@ def parse(arguments: list[str]) -> Command | str:
     for flag, (default, text) in own.items():
         if default is REQUIRED and not values[flag].value:
             raise InputError(f"{name} needs --{flag}: {text}.")
+    if name == "recommend" and not (values.history or values.owner or values.popular):
+        raise InputError("recommend needs --history, or else --owner or --popular.")
     return Command(name, values, overrides)
-
-
-def parse_cutoffs(text: str) -> tuple[int, ...]:
-    words = [word.strip() for word in text.split(",")] if text else []
-    if not all(word.isdecimal() and len(word) < 10 and int(word) for word in words):
-        raise InputError(f"--at is {text!r}; give cut-offs of 1 or more, as in --at=10,20.")
-    return tuple(sorted(set(map(int, words))))
 
 
 def _overrides(arguments: list[str]) -> dict[str, Any]:

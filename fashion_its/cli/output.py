@@ -16,7 +16,7 @@ def text_table(rows: Sequence[Mapping[str, Any]]) -> str:
     names = list(dict.fromkeys(name for row in rows for name in row))
     columns = []
     for name in names:
-        cells = [name, *(_cell(row.get(name)) for row in rows)]
+        cells = [_cell(name), *(_cell(row.get(name)) for row in rows)]
         numeric = any(isinstance(row.get(name), int | float) for row in rows)
         width = max(map(len, cells))
         columns.append([cell.rjust(width) if numeric else cell.ljust(width) for cell in cells])
@@ -38,7 +38,8 @@ def render(table: pl.DataFrame, form: str) -> str:
 
         return as_csv(table).removesuffix("\n")
     shown = table.drop("image", strict=False).with_columns(
-        pl.col("^title$").str.head(_WIDEST_TITLE)
+        pl.col("^title$").str.head(_WIDEST_TITLE),
+        pl.col(pl.Float64).exclude("score").cast(pl.String),
     )
     return text_table(shown.to_dicts()) or "Nothing is left to recommend."
 

@@ -21,7 +21,14 @@ Presets = dict[str, dict[str, Any]]  # each one's differences from the defaults
 _HERE = Path(__file__).parent
 # An installed package holds a copy of the repository's configs/.
 PRESET_FOLDER = _HERE / "presets" if (_HERE / "presets").is_dir() else _HERE.parents[1] / "configs"
-PRESETS = ("default", "paper", "pod", "pcd", "brands")  # A file may define VARIANTS of its own.
+PRESETS = (
+    "default",
+    "shop",
+    "paper",
+    "pod",
+    "pcd",
+    "brands",
+)  # A file may define VARIANTS of its own.
 _frozen: contextvars.ContextVar[Presets] = contextvars.ContextVar("frozen")
 
 

@@ -1,7 +1,7 @@
 """Every setting: its default, the values that it takes, and what a change to it affects.
 
-But for `train.gradient`, the defaults make the `paper` preset. A run that is older than a setting
-has its default, so a default never changes; presets do. docs/config.md says what each one means.
+The `paper` preset is nearly the defaults. A run that is older than a setting has its default, so a
+default never changes; presets do. docs/config.md says what each one means.
 """
 
 import contextlib
@@ -17,7 +17,7 @@ from ml_collections import ConfigDict
 
 from fashion_its.errors import InputError
 from fashion_its.posts.schema import TableOptions
-from fashion_its.storage.hub import MINILM
+from fashion_its.storage.hub import DINOV2, MINILM
 
 
 class Affects(enum.Enum):
@@ -85,10 +85,12 @@ SETTINGS = {
         for name, default in vars(TableOptions()).items()
     },
     "features.image": _choice("garments", "whole"),
+    "features.photo_model": Setting(DINOV2),
     "features.label_maps": Setting(""),
     "features.label_scheme": _choice("lip", "atr"),
     "features.word_vectors": Setting(MINILM),
     "features.sentences": Setting(""),
+    "features.recipe": Setting(1, low=1, high=2),
     "model.encoder": Setting("fusion"),
     "model.metric": Setting("full"),
     "model.options": Setting({}),

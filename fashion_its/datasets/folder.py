@@ -10,7 +10,7 @@ from etils import epath
 
 from fashion_its.errors import InputError
 from fashion_its.features import word_vectors
-from fashion_its.features.arrays import FeatureSettings, PostFeatures, Ragged
+from fashion_its.features.arrays import FeatureSettings, PostFeatures, Ragged, with_text_vector
 from fashion_its.features.identity import with_content
 from fashion_its.storage import files
 
@@ -92,7 +92,7 @@ def read_folder(location: files.Location, source: str) -> PostFeatures:
         raise InputError(f"{folder} is incomplete ({error}); prepare it again.") from error
     words = {f: Ragged(array(f"{f}-offsets")[:], array(f"{f}-words")[:]) for f in manifest["words"]}
     features = PostFeatures(
-        table,
+        with_text_vector(table),
         source,
         settings,
         dense={name: array(name) for name in manifest["dense"]},

@@ -22,11 +22,11 @@ from fashion_its.features.arrays import FeatureSettings, PostFeatures
 from fashion_its.posts import Needs, TableOptions, read_posts, source_files
 from fashion_its.posts.owners import apply_filters
 from fashion_its.runtime import hosts
-from fashion_its.storage import files, locks, remote
+from fashion_its.storage import caches, files, locks, remote
 from fashion_its.storage.caches import cache_dir, cache_entry, file_stamps, fingerprint
 
 _log = logging.getLogger(__name__)
-Source = Any  # a path, `synthetic`, or a pandas or polars data frame
+Source = Any  # a path, `synthetic`, a list of posts, or a pandas or polars data frame
 _PHOTO_CHUNKS = ".fashion-its-photos"
 
 
@@ -42,8 +42,9 @@ def load_features(
     With `items`, the content is theirs, and `source` only says who has which.
     """
     load = functools.partial(_load, settings=settings)
-    features = hosts.together(lambda: _with_items(load, source, items, options, needs))
-    if needs != Needs.CONTENT and (features.owners.has_nulls() or features.owners.is_empty()):
+    with caches.in_use():
+        features = hosts.together(lambda: _with_items(load, source, items, options, needs))
+    if needs.owner and (features.owners.has_nulls() or features.owners.is_empty()):
         raise InputError(f"{features.source} has posts with no owner; only a catalogue may.")
     for line in summary.problems(features):
         _log.warning(line)
@@ -93,9 +94,9 @@ def prepare(
         if (target / _PHOTO_CHUNKS).exists():
             (target / _PHOTO_CHUNKS).rmtree()
 
-    with _removed_if_empty(target), locks.exclusive(target):
+    with caches.in_use(), _removed_if_empty(target), locks.exclusive(target):
         if "sentences" in divided:
-            features = extract.add_sentences(features, settings.sentences, divided=True)
+            features = extract.add_sentences(features, settings, divided=True)
         if "image" in divided:
             features = extract.add_photos(features, settings, shared=target / _PHOTO_CHUNKS)
         hosts.on_first(write)
@@ -162,6 +163,14 @@ def _latest(features: PostFeatures, source: Source, options: TableOptions) -> Po
     return features.take(np.sort(kept["index"].to_numpy()).astype(np.int64))
 
 
+def keep(features: PostFeatures, target: epath.Path, options: TableOptions) -> None:
+    """Stores posts that were given in memory, so that they can be read again."""
+    publishing.require_free(target)
+    with publishing.publishing(target) as staging:
+        word_vectors.carry(features.settings.word_vectors, target=staging)
+        folder.write_folder(staging, features, table=dataclasses.asdict(options))
+
+
 def stored_settings(source: Source) -> FeatureSettings | None:
     """The features that a prepared folder holds."""
     if _is_path(source) and folder.is_prepared(source):
@@ -169,8 +178,13 @@ def stored_settings(source: Source) -> FeatureSettings | None:
     return None
 
 
+def is_named(source: Source) -> bool:
+    """Whether it is a path or `synthetic`, and not held in memory."""
+    return isinstance(source, str | os.PathLike)
+
+
 def _is_path(source: Source) -> bool:
-    return isinstance(source, str | os.PathLike) and not synthetic.is_synthetic(source)
+    return is_named(source) and not synthetic.is_synthetic(source)
 
 
 def _read(source: Source, options: TableOptions, needs: Needs) -> PostFeatures:
@@ -203,7 +217,7 @@ def _with_messages(features: PostFeatures) -> PostFeatures:
 def _load(
     source: Source, settings: FeatureSettings, options: TableOptions, needs: Needs
 ) -> PostFeatures:
-    if not isinstance(source, str | os.PathLike):
+    if not is_named(source):
         return extract.complete(_read(source, options, needs), settings)
     name = place = os.fspath(source)
     version, features = "", None
@@ -217,9 +231,9 @@ def _load(
     elif _is_path(source):
         place, version = str(files.locate(source)), file_stamps(source_files(source, options))
     # The photo settings are in the stamp, since they mean nothing to posts with no photos.
-    text_settings = settings.word_vectors, settings.sentences
+    text_settings = settings.word_vectors, settings.of_sentences
     # A table that is both training data and a history has its features computed once.
-    reading = needs.value if needs == Needs.OWNER_AND_ID else needs != Needs.CONTENT
+    reading = (Needs.OWNER_AND_CONTENT if needs == Needs.OWNER_AND_EITHER else needs).value
     slot = fingerprint(folder.FORMAT_VERSION, place, text_settings, vars(options), reading)
 
     def stamp(posts: PostFeatures) -> list[str]:
@@ -228,6 +242,7 @@ def _load(
     cached, target = cache_entry("posts", slot), files.locate(cache_dir("posts") / slot)
     with filelock.FileLock(f"{target}.lock"):
         kept = folder.read_folder(cached, name) if folder.is_prepared(cached) else None
+        caches.mark_used(cached)
         made_from = kept and folder.read_manifest(cached)["stamp"]
         # Which file a photo's name stands for depends on what has been downloaded by now.
         is_settled = kept and not (options.photos or kept.notes.get("unreadable"))
@@ -237,6 +252,8 @@ def _load(
         now = stamp(features)
         if kept and made_from == now:
             return kept
+        if caches.is_private():
+            return extract.complete(features, settings)
         with publishing.publishing(target) as staging:
             folder.write_folder(staging, extract.complete(features, settings), stamp=now)
         return folder.read_folder(target, name)

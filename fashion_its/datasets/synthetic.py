@@ -119,7 +119,7 @@ def _posts(
     table = table.with_columns(
         feature_row=pl.when("has_image").then("row"),
         held_out=False,
-        **dict.fromkeys(("time", "image", "split")),
+        **dict.fromkeys(("time", "image", "split", "text_row")),
     )
     images = _images(rng, recipe, themes) if recipe.image else None
     return Posts(table.select(SCHEMA.names()).cast(SCHEMA), images, {}, name)  # type: ignore[arg-type]

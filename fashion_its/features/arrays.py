@@ -14,10 +14,11 @@ from jaxtyping import Float, Int
 
 from fashion_its.storage.caches import cache_dir
 from fashion_its.storage.files import BFLOAT16, blocks, named_errors
+from fashion_its.storage.hub import DINOV2, pinned_name
 
 Rows = Int[np.ndarray, " _"]
 Fitted = dict[str, Any]  # a tree of arrays, fitted to the training posts on the host
-GIVEN = "given"  # the `FeatureSettings.image` of a table's own image_features
+GIVEN = "given"  # in `FeatureSettings`, for a table's own image_features or text_features
 RECIPE = 2  # the latest `FeatureSettings.recipe`
 TEXT_FIELDS = ("hashtags", "title")
 SHARED_FROM = 1.5  # owners an item
@@ -106,7 +107,22 @@ class FeatureSettings:
     label_maps: str = ""
     label_scheme: str = "lip"
     word_vectors: str = ""
-    sentences: str = ""
+    sentences: str = ""  # a model, or given
+    # Stored catalogues are named after a digest of the `repr`, which these would change.
+    photo_model: str = dataclasses.field(default=DINOV2, repr=False)  # of `whole`
+    # Stored models keep the parser and the reading of sentence models that they were trained with.
+    recipe: int = dataclasses.field(default=1, repr=False)
+
+    @property
+    def of_photos(self) -> tuple[object, ...]:
+        """All that decides a photo's features."""
+        maps = self.label_maps and (self.label_maps, self.label_scheme)
+        return self.image, maps, self.recipe if self.image == "garments" else self.photo_model
+
+    @property
+    def of_sentences(self) -> tuple[object, ...]:
+        is_settled = self.sentences in ("", GIVEN) or pinned_name(self.sentences)
+        return self.sentences, None if is_settled else self.recipe
 
 
 @dataclasses.dataclass(frozen=True)
@@ -117,7 +133,8 @@ class PostFeatures:
     has_image  whether it has photo features
     greyscale  whether its photo is a greyscale outfit
     photo      a digest of the photo or of its given features; 0 without one
-    content    a digest of title, hashtags and photo
+    text_vector  a digest of its text_features; 0 without them
+    content    a digest of title, hashtags, photo and text_features
 
     Where owners share items, `table` has each item once, with no owner. `interactions` then has
     the columns of `posts.INTERACTIONS`, with each owner's rows side by side and oldest first.
@@ -126,7 +143,7 @@ class PostFeatures:
     table: pl.DataFrame
     source: str
     settings: FeatureSettings = FeatureSettings()
-    # [posts, width]: float32 for a table's own image_features, and bfloat16 for what we compute
+    # [posts, width]: float32 for a table's own vectors, and bfloat16 for what we compute
     dense: dict[str, Any] = dataclasses.field(default_factory=dict)
     words: dict[str, Ragged] = dataclasses.field(default_factory=dict)
     vocabulary: pl.Series = dataclasses.field(default_factory=lambda: pl.Series(dtype=pl.String))
@@ -167,7 +184,13 @@ class PostFeatures:
 
 def is_empty() -> pl.Expr:
     """Whether a post has neither text nor a photo."""
-    return (pl.col("title") == "") & (pl.col("hashtags").list.len() == 0) & ~pl.col("has_image")
+    has_no_words = (pl.col("title") == "") & (pl.col("hashtags").list.len() == 0)
+    return has_no_words & (pl.col("text_vector") == 0) & ~pl.col("has_image")
+
+
+def with_text_vector(table: pl.DataFrame) -> pl.DataFrame:
+    """Tables that were stored before there were text_features lack the column."""
+    return table if "text_vector" in table else table.with_columns(text_vector=pl.lit(0, pl.UInt64))
 
 
 def caption() -> pl.Expr:

@@ -32,14 +32,16 @@ _MOST_FITTED_POSTS, _LEAST_SKETCH = 20_000, 256
 _PLACES = 4  # of a weighted n-gram. With one, a short caption may equal an unrelated one.
 
 
-def fit(features: PostFeatures, rows: Rows, like: Fitted | None = None) -> Fitted:
-    """`like` is an earlier fit, whose channels and widths this one then has."""
+def fit(
+    features: PostFeatures, rows: Rows, like: Fitted | None = None, room: int = WIDTH
+) -> Fitted:
+    """They share `room` values. `like` is an earlier fit, whose widths this one then has."""
     sample = features.take(whole_owners(features.table["owner"][rows], rows, _MOST_FITTED_POSTS))
     owners = sample.table["owner"].rle_id().to_numpy().astype(np.int64)
     dense, fitted = pretrained(sample), {}
     most = bucket(len(sample), _LEAST_SKETCH)  # A few posts span no more, and are fitted quickly.
     sketches = {name: min(size, most) for name, size in _SKETCHED.items()}
-    wanted = _allot(sample.table, dense, sketches)
+    wanted = _allot(sample.table, dense, sketches, room)
     if like:
         wanted = {name: width(like[name]) for name in like}
         sketches = {name: len(like[name]["mean"]) for name in sketches if name in like}
@@ -55,7 +57,7 @@ def fit(features: PostFeatures, rows: Rows, like: Fitted | None = None) -> Fitte
 
 
 def _allot(
-    table: pl.DataFrame, dense: dict[str, Vectors], sketches: dict[str, int]
+    table: pl.DataFrame, dense: dict[str, Vectors], sketches: dict[str, int], room: int
 ) -> dict[str, int]:
     """Divides the width among the channels that the posts have."""
     has_text, has_tags = table.select(
@@ -65,7 +67,7 @@ def _allot(
     most |= (sketches | {"words": WIDTH}) if has_text else {}
     most |= {"tags": WIDTH} if has_tags else {}
     total = sum(_SHARES[name] for name in most)
-    return {name: min(WIDTH * _SHARES[name] // total // 8 * 8, most[name]) for name in most}
+    return {name: min(room * _SHARES[name] // total // 8 * 8, most[name]) for name in most}
 
 
 def width(channel: Fitted) -> int:

@@ -1,7 +1,6 @@
 """Giving posts the features that a model asks for. Each stage runs only if its setting differs."""
 
 import dataclasses
-import functools
 from pathlib import Path
 from typing import Any
 
@@ -19,6 +18,7 @@ from fashion_its.features.arrays import (
     dtype_of,
     scratch,
 )
+from fashion_its.features.chunks import cached_rows
 from fashion_its.features.identity import digests, with_content
 from fashion_its.features.photos.extraction import photo_features, photo_version
 from fashion_its.features.photos.label_maps import numbering_files
@@ -26,24 +26,34 @@ from fashion_its.features.photos.labels import GARMENTS
 from fashion_its.features.words import number_words
 from fashion_its.posts import Posts
 from fashion_its.runtime import hosts
+from fashion_its.storage import hub
 from fashion_its.storage.caches import file_stamps, fingerprint
 from fashion_its.storage.files import BFLOAT16, Location, blocks
 
-_TEXTS_AT_ONCE = 100_000
-
 
 def from_posts(posts: Posts) -> PostFeatures:
-    """Posts with no features but the table's own `image_features`."""
+    """Posts with no features but the table's own vectors."""
     # Until it is read, a photo is known by its file's name, which survives a move of the folder.
     paths = posts.table["image"].str.extract(r"([^/]*)$").fill_null("")
     table = posts.table.with_columns(
         position=pl.int_range(pl.len()),
         has_image=False,
         greyscale=False,
+        text_vector=pl.lit(0, pl.UInt64),
         photo=pl.Series(digests(p.encode() for p in paths) * (paths != "").to_numpy()),
     )
     notes = {"left_out": posts.left_out, "messages": posts.messages}
     features = PostFeatures(table, posts.source, notes=notes, interactions=posts.interactions)
+    if posts.text_features is not None:
+        rows = table["text_row"].fill_null(-1).to_numpy()
+        values, found = _copy_rows(
+            features, posts.text_features, rows, np.dtype(np.float32), "text"
+        )
+        features = features.replace(
+            table=table.with_columns(text_vector=found),
+            settings=FeatureSettings(sentences=GIVEN),
+            dense={"sentence": values},
+        )
     if posts.image_features is None:
         return with_content(features)
     rows = table["feature_row"].fill_null(-1).to_numpy()
@@ -57,12 +67,12 @@ def lacks(features: PostFeatures, wanted: FeatureSettings) -> list[str]:
     has = features.settings
     stages = []
     has_photos = has.image != GIVEN and features.table["image"].is_not_null().any()
-    made, asked = ((s.image, s.label_maps, s.label_maps and s.label_scheme) for s in (has, wanted))
-    if wanted.image and has_photos and made != asked:
+    if wanted.image and has_photos and has.of_photos != wanted.of_photos:
         stages.append("image")
-    for name in ("word_vectors", "sentences"):
-        if getattr(wanted, name) not in ("", getattr(has, name)):
-            stages.append(name)
+    if wanted.word_vectors not in ("", has.word_vectors):
+        stages.append("word_vectors")
+    if wanted.sentences and has.sentences != GIVEN and has.of_sentences != wanted.of_sentences:
+        stages.append("sentences")
     return stages
 
 
@@ -77,17 +87,24 @@ def complete(features: PostFeatures, wanted: FeatureSettings) -> PostFeatures:
     if "word_vectors" in stages:
         features = _add_words(features, wanted.word_vectors)
     if "sentences" in stages:
-        features = add_sentences(features, wanted.sentences)
+        features = add_sentences(features, wanted)
     return features
 
 
 def outside_stamp(features: PostFeatures, wanted: FeatureSettings) -> str:
     """A digest of all that the wanted features are made from, other than the table."""
     paths = features.table["image"].drop_nulls().unique().sort().to_list()
-    folders = [wanted.word_vectors, wanted.sentences]
-    parts: list[object] = [paths]
     if paths and wanted.image and GIVEN not in (wanted.image, features.settings.image):
-        parts = [photo_version(wanted.image), file_stamps(paths)]
+        return settings_stamp(wanted, file_stamps(paths))
+    return settings_stamp(dataclasses.replace(wanted, image=""), paths)
+
+
+def settings_stamp(wanted: FeatureSettings, photos: object = None) -> str:
+    """A digest of the models and label maps that features are made with, and of `photos`."""
+    folders = [wanted.word_vectors, wanted.sentences]
+    parts: list[object] = [photos]
+    if wanted.image not in ("", GIVEN):
+        parts = [photo_version(wanted), photos]
         if wanted.label_maps:
             numbering = numbering_files(Path(wanted.label_maps).expanduser())
             parts += [wanted.label_scheme, file_stamps(numbering)]
@@ -97,8 +114,15 @@ def outside_stamp(features: PostFeatures, wanted: FeatureSettings) -> str:
     return fingerprint(parts)
 
 
-def from_photos_only(features: PostFeatures, wanted: FeatureSettings) -> PostFeatures:
-    """For a model that computes photo features itself: to it, any others are mere numbers."""
+def as_computed(features: PostFeatures, wanted: FeatureSettings) -> PostFeatures:
+    """For a model that computes its features itself: to it, a table's own are mere numbers."""
+    if features.settings.sentences == GIVEN and wanted.sentences != GIVEN:
+        features = features.replace(
+            table=features.table.with_columns(text_vector=pl.lit(0, pl.UInt64)),
+            settings=dataclasses.replace(features.settings, sentences=""),
+            dense={name: x for name, x in features.dense.items() if name != "sentence"},
+        )
+        features = complete(with_content(features), wanted)
     if features.settings.image != GIVEN or wanted.image in ("", GIVEN):
         return features
     if features.table["image"].is_null().all():
@@ -129,8 +153,7 @@ def add_photos(
         )
     column = features.table["image"]
     paths = column.drop_nulls().unique(maintain_order=True)
-    maps = {"label_maps": wanted.label_maps, "label_scheme": wanted.label_scheme}
-    found = photo_features(paths.to_list(), wanted.image, shared=shared, **maps)
+    found = photo_features(paths.to_list(), wanted, shared)
     rows = column.cast(pl.Enum(paths)).to_physical().cast(pl.Int64).fill_null(-1).to_numpy()
     rows = np.where(found.readable[rows], rows, -1)
     broken = features.table.filter(pl.col("image").is_in(list(found.problems)))
@@ -152,7 +175,7 @@ def add_photos(
 
 
 def _copy_rows(
-    features: PostFeatures, matrix: Any, rows: np.ndarray, dtype: np.dtype
+    features: PostFeatures, matrix: Any, rows: np.ndarray, dtype: np.dtype, of: str = "image"
 ) -> tuple[np.ndarray, np.ndarray]:
     """matrix[rows] and a digest of each row, with zeros where a row is -1."""
     values, photo = scratch(len(rows), matrix.shape[1], dtype), np.zeros(len(rows), np.uint64)
@@ -167,7 +190,7 @@ def _copy_rows(
         if not usable.all():
             row = features.table["row"][int(posts[usable.argmin()])]
             raise InputError(
-                f"{features.source}, row {row}: image_features must be finite and below 1e15."
+                f"{features.source}, row {row}: {of}_features must be finite and below 1e15."
             )
         values[posts] = packed = np.ascontiguousarray(block, dtype)
         photo[posts] = digests(packed.view(np.uint8))
@@ -184,6 +207,8 @@ def _with_images(
         image=made.image,
         label_maps=made.label_maps,
         label_scheme=made.label_scheme,
+        photo_model=made.photo_model,
+        recipe=made.recipe if made.image == "garments" else features.settings.recipe,
     )
     table = features.table.with_columns(photo=photo, has_image=(photo != 0) & (photo != zeros))
     dense = features.dense | {"image": values}
@@ -201,21 +226,36 @@ def _add_words(features: PostFeatures, name: str) -> PostFeatures:
     )
 
 
-def add_sentences(features: PostFeatures, model: str, divided: bool = False) -> PostFeatures:
+def add_sentences(
+    features: PostFeatures, wanted: FeatureSettings, divided: bool = False
+) -> PostFeatures:
     """If it is `divided`, all hosts call this together, and each computes a share."""
-    from fashion_its.features.sentences import input_table, sentence_vectors
-
     texts = features.table.select(caption()).to_series()
-    values = scratch(len(texts), input_table(model).shape[1])
+    if wanted.sentences == GIVEN and (texts != "").any():
+        raise InputError(
+            f"{features.source} has text, but the model was trained on text_features; give these "
+            "posts a text_features column made in the same way."
+        )
+    if wanted.sentences == GIVEN:
+        return features
+    made = dataclasses.replace(features.settings, sentences=wanted.sentences, recipe=wanted.recipe)
+    values = cached_sentences(texts, wanted, divided)
+    return features.replace(settings=made, dense=features.dense | {"sentence": values})
 
-    def compute(some: list[str], rows: slice = slice(None)) -> np.ndarray:
-        return sentence_vectors(some[rows], model).astype(BFLOAT16)
 
-    for start in range(0, len(texts), _TEXTS_AT_ONCE):
-        some = texts.slice(start, _TEXTS_AT_ONCE).to_list()
-        part = functools.partial(compute, some)
-        values[start : start + len(some)] = hosts.divided(part, len(some)) if divided else part()
-    return features.replace(
-        settings=dataclasses.replace(features.settings, sentences=model),
-        dense=features.dense | {"sentence": values},
-    )
+def cached_sentences(
+    texts: pl.Series, wanted: FeatureSettings, divided: bool = False
+) -> np.ndarray:
+    from fashion_its.features.sentences import sentence_vectors, sentence_width
+
+    def compute(rows: np.ndarray) -> np.ndarray:
+        def share(part: slice = slice(None)) -> np.ndarray:
+            some = texts.gather(rows[part]).to_list()
+            return sentence_vectors(some, wanted.sentences, wanted.recipe).astype(BFLOAT16)
+
+        return hosts.divided(share, len(rows)) if divided else share()
+
+    name = f"sentences-{fingerprint(hub.version(wanted.sentences), wanted.of_sentences[1])}"
+    keys = digests(text.encode() for text in texts)
+    width = sentence_width(wanted.sentences, wanted.recipe)
+    return cached_rows(name, keys, width, BFLOAT16, compute, together=divided)

@@ -33,6 +33,9 @@ def content_digests(table: pl.DataFrame, version: int = 2) -> Digests:
     """Format version 1 took a tag within a title for one of the hashtags."""
     text = pl.col("title") + "\1" + pl.col("hashtags").list.join("\1")
     whole = (caption() if version == 1 else text) + "\0" + pl.col("photo").cast(pl.String)
+    if version > 1 and table["text_vector"].max():
+        vector = pl.col("text_vector")
+        whole += pl.when(vector != 0).then("\0" + vector.cast(pl.String)).otherwise(pl.lit(""))
     return digests(text.encode() for text in table.select(whole).to_series())
 
 

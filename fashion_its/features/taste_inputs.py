@@ -2,14 +2,16 @@
 
 tokens    its words and pairs of words that other posts have too, and its id if owners share it
 content   its pretrained vectors, centred
-channels  the channels of `channels.py`, and then its traits, in one byte a value
+channels  the channels of `channels.py`, any `bridge.py`, and its traits, in one byte a value
 """
+
+from typing import Any
 
 import numpy as np
 import polars as pl
 from jaxtyping import Float, Int8
 
-from fashion_its.features import caption_ngrams, channels, hubness, ngrams
+from fashion_its.features import bridge, caption_ngrams, channels, hubness, ngrams
 from fashion_its.features.arrays import (
     SHARED_FROM,
     Fitted,
@@ -37,8 +39,10 @@ def fit(features: PostFeatures, rows: Rows) -> Fitted:
     distinct = rows[ids.is_first_distinct().to_numpy()]
     sample = features.take(thinned(distinct, _CENTRED_POSTS))
     dense, traits = channels.pretrained(sample), _traits(sample.table).astype(np.float32)
+    of_bridge = bridge.fit(dense["image"], features.settings) if "image" in dense else {}
     fitted = {
-        **_fit_channels(features, rows),
+        **_fit_channels(features, rows, room=channels.WIDTH - bridge.width(of_bridge)),
+        "bridge": of_bridge,
         "words": _fit_words(features.table[thinned(distinct, _COUNTED_POSTS)]),
         "trait_range": np.stack([traits.min(axis=0), traits.max(axis=0)]),
         "means": {
@@ -64,17 +68,24 @@ def refit(features: PostFeatures, rows: Rows, fitted: Fitted) -> Fitted:
     return fitted | changed
 
 
-def is_of_shared_items(fitted: Fitted) -> bool:
-    return "popularity" in fitted and bool(fitted["popularity"]["owners"].mean() > SHARED_FROM)
-
-
 def widths(fitted: Fitted) -> tuple[int, ...]:
     return channels.widths(fitted["channels"])
 
 
-def photo_channel(fitted: Fitted) -> int | None:
+def facts(fitted: Fitted) -> dict[str, Any]:
     names = channels.names(fitted["channels"])
-    return names.index("image") if "image" in names else None
+    owners = fitted["popularity"]["owners"].mean() if "popularity" in fitted else 1
+    return {
+        "photo_channel": names.index("image") if "image" in names else None,
+        "bridge": bridge.width(fitted.get("bridge", {})),
+        "shares_items": bool(owners > SHARED_FROM),
+    }
+
+
+def token_names(fitted: Fitted) -> np.ndarray:
+    """A word's hash or an item's digest, for each row of the table but the spare one."""
+    items = fitted.get("items", {}).get("ids", np.zeros(0, np.uint64))
+    return np.concatenate([fitted["words"]["used"].astype(np.uint64), items])
 
 
 def tokens(fitted: Fitted) -> int:
@@ -83,7 +94,8 @@ def tokens(fitted: Fitted) -> int:
 
 def transform(features: PostFeatures, fitted: Fitted) -> PostFeatures:
     means, sizes = fitted.get("means", {}), widths(fitted)
-    width = sum(sizes) + fitted["trait_range"].shape[1] + len(sizes) + 1
+    of_bridge = fitted.get("bridge", {})
+    width = sum(sizes) + bridge.width(of_bridge) + fitted["trait_range"].shape[1] + len(sizes) + 1
     ids = id_digests(features.table) if "popularity" in fitted else None
     popularity = np.zeros(len(features)) if ids is None else _popularity(ids, fitted["popularity"])
 
@@ -96,6 +108,10 @@ def transform(features: PostFeatures, fitted: Fitted) -> PostFeatures:
             views = channels.transform(posts, fitted["channels"])
             hubs = hubness.transform(views, fitted["hubness"])
             traits = np.column_stack([traits, hubs, popularity[rows[part]]]).astype(np.float32)
+            if of_bridge:
+                views.append(
+                    bridge.transform(posts.dense["image"][:].astype(np.float32), of_bridge)
+                )
             values[part] = quantised(np.hstack([*views, traits / TRAIT_RANGE]))
         return values
 
@@ -114,8 +130,8 @@ def transform(features: PostFeatures, fitted: Fitted) -> PostFeatures:
     )
 
 
-def _fit_channels(features: PostFeatures, rows: Rows, like: Fitted | None = None) -> Fitted:
-    of_channels = channels.fit(features, rows, like)
+def _fit_channels(features: PostFeatures, rows: Rows, **widths: Any) -> Fitted:
+    of_channels = channels.fit(features, rows, **widths)
     return {"channels": of_channels, "hubness": hubness.fit(features, rows, of_channels)}
 
 

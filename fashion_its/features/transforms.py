@@ -1,12 +1,12 @@
 """What the host does to posts before an encoder sees them, as fit/transform pairs."""
 
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from fashion_its.errors import InputError
-from fashion_its.features import taste_inputs, wide_channels
+from fashion_its.features import joint_inputs, taste_inputs, wide_channels
 from fashion_its.features.arrays import Fitted, PostFeatures, Rows, thinned
 
 
@@ -24,7 +24,13 @@ class Transform(NamedTuple):
     # The fit without some owners, on whom a `calibrated` metric then learns. Its shapes are kept.
     refit: Callable[[PostFeatures, Rows, Fitted], Fitted] = lambda features, rows, fitted: fitted
     tokens: Callable[[Fitted], int] = lambda fitted: 0  # that the encoder may keep vectors for
-    photo_channel: Callable[[Fitted], int | None] = lambda fitted: None  # its place among `widths`
+    # A number that stands for each of those in any fit, by which `--init_from` finds its vector.
+    token_names: Callable[[Fitted], np.ndarray] = lambda fitted: np.zeros(0, np.uint64)
+    facts: Callable[[Fitted], dict[str, Any]] = (
+        lambda fitted: {}
+    )  # for a metric's fields of their names
+    # True if it reads photos and text, even where the training posts lack one of them.
+    needs_both: bool = False
 
 
 def _photos_and_words(features: PostFeatures, fitted: Fitted) -> PostFeatures:
@@ -54,7 +60,11 @@ TRANSFORMS = {
         reads=("photos", "text", "ids"),
         refit=taste_inputs.refit,
         tokens=taste_inputs.tokens,
-        photo_channel=taste_inputs.photo_channel,
+        token_names=taste_inputs.token_names,
+        facts=taste_inputs.facts,
+    ),
+    "joint": Transform(
+        joint_inputs.fit, joint_inputs.transform, joint_inputs.widths, needs_both=True
     ),
 }
 

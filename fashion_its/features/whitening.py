@@ -70,3 +70,8 @@ def whitened(vectors: Vectors, mean: np.ndarray, matrix: np.ndarray) -> Vectors:
 def l2_normalize(vectors: Vectors) -> Vectors:
     lengths = np.sqrt(np.einsum("pw,pw->p", vectors, vectors))[:, None]
     return vectors / np.maximum(lengths, 1e-20)
+
+
+def softmax(logits: Vectors) -> Vectors:
+    weights = np.exp(logits - logits.max(axis=1, keepdims=True))
+    return weights / weights.sum(axis=1, keepdims=True)

@@ -120,6 +120,10 @@ class Metric(nn.Module):
         """Each history post's share in each score, if the metric can tell."""
         return None
 
+    def query_vector(self, profile: Profile) -> Float[Array, " width"] | None:
+        """A vector whose inner products with encoded posts are the scores, or come close."""
+        return None
+
     def envelope(self, profile: Profile) -> Profile | None:
         """What `bound` needs of a profile, if the metric has a bound."""
         return None

@@ -7,7 +7,7 @@ import flax.linen as nn
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float
+from jaxtyping import Array, Bool, Float
 
 from fashion_its.kernels import scan
 from fashion_its.models.base import History, Metric
@@ -26,6 +26,7 @@ _LIKENESS = 16.0
 # A training set has only a sample of the older purchases. In a whole history, they count together
 # for no more than this many, or they would drown the latest.
 _OLD_PURCHASES = 3
+_BRIDGE = 10.0  # brings its scores to the size of the learned ones
 _PRIORS = 4  # the rank of the term that matches a query's traits to a set's
 _FIRST_WEIGHTS = {"mean": 2.0, "channels": 6.0}  # the latter for all of them together
 
@@ -37,6 +38,7 @@ class TasteSet(NamedTuple):
     weights: Float[Array, "2 channels"]  # of the cosines to those, and of their squares
     priors: Float[Array, " priors"]  # weights of what the query's traits say, and of popularity
     likeness: Float[Array, ""]  # a fixed weight of the first frozen channel
+    bridge: Float[Array, "posts bridge"] | None  # what each post asks of a query's, and its flag
 
 
 class TasteMetric(Metric):
@@ -45,6 +47,9 @@ class TasteMetric(Metric):
     cₖ is the query's cosine to the set's direction in channel k. As in the paper, α weights a
     post within its set, here by its age and traits, and a, γ, w and b depend on the set, as t(S)
     does. g and h come from the query's traits: a short caption proves little.
+
+    From an outfit to a product, the fixed match of `features/bridge.py` stands in for all of this
+    but the channels of text.
     """
 
     calibrated: ClassVar[bool] = True
@@ -54,6 +59,7 @@ class TasteMetric(Metric):
     hidden: int = 16
     recent_purchases: int = 0  # the size of a training set, if owners share items
     photo_channel: int | None = None  # its place among the frozen ones
+    bridge: int = 0  # the width of that, which lies before the traits
 
     def setup(self) -> None:
         count = len(self.channels) - 1 if self._has_taste else 1
@@ -99,6 +105,7 @@ class TasteMetric(Metric):
             jnp.array(first) * jnp.stack([jnp.exp(linear), 0.3 * jnp.exp(square)]),
             1 + priors,
             jnp.where(has_photos, 0, _LIKENESS / jnp.maximum(mask.sum(), 1.0) ** 4),
+            _asked(self._bridges(history.posts), mask) if self.bridge else None,
         )
 
     def score(self, profile: TasteSet, queries: Queries) -> Scores:
@@ -112,18 +119,56 @@ class TasteMetric(Metric):
         else:
             support = self._support(profile, taste).sum(axis=0)
         score += profile.nearness * jnp.log(support)
+        of_text = jnp.zeros_like(score)
         for number, part in enumerate([taste, *frozen]):
             cosine = self.products(profile.directions[number][None], part)[0]
             linear, square = profile.weights[:, number]
-            score += jnp.exp(gates[number]) * cosine * (linear + square * nn.relu(cosine))
+            term = jnp.exp(gates[number]) * cosine * (linear + square * nn.relu(cosine))
             if number == 1 and not self.training:
-                score += profile.likeness * cosine
-        return score
+                term += profile.likeness * cosine
+            score += term
+            if number and number - 1 != self.photo_channel:
+                of_text += term
+        if profile.bridge is None:
+            return score
+        asked, bridges = profile.bridge.sum(axis=0), self._bridges(queries)
+        bridged = of_text + self.products(asked[None, :-1], bridges[:, :-2])[0]
+        return score + asked[-1] * bridges[:, -1] * (bridged - score)
 
     def explain(self, profile: TasteSet, queries: Queries) -> Weights:
-        """Each post's share in the soft maximum."""
+        """Each post's share in the soft maximum, or in the bridge's match."""
         support = self._support(profile, self._split(queries)[0])
-        return support / support.sum(axis=0)
+        shares = support / support.sum(axis=0)
+        if profile.bridge is None:
+            return shares
+        bridges, leaves = self._bridges(queries), profile.bridge[:, -1:]
+        matches = nn.relu(profile.bridge[:, :-1] @ bridges[:, :-2].T) + 1e-6 * (leaves + shares)
+        return shares + leaves.sum() * bridges[:, -1] * (matches / matches.sum(axis=0) - shares)
+
+    def query_vector(self, profile: TasteSet) -> Float[Array, " width"] | None:
+        """The linear terms, with the soft maximum as a mean. It leaves out the traits' gates."""
+        if not self._has_taste:
+            return None
+        taste, *frozen = (
+            w * x for w, x in zip(profile.weights[0], profile.directions, strict=True)
+        )
+        taste += profile.nearness * jnp.exp(profile.leads[:, -1]) @ profile.leads[:, :-1]
+        count = len(self.of_query.variables["params"]["hidden"]["kernel0"])
+        traits = jnp.zeros(count).at[-1].set(TRAIT_RANGE * profile.priors[-1])
+        vector = jnp.concatenate([taste, 0 * taste, *frozen, jnp.zeros(self.bridge), traits])
+        if profile.bridge is None:
+            return vector
+        asked, start = profile.bridge.sum(axis=0), sum(self.channels)
+        return (
+            ((1 - asked[-1]) * vector)
+            .at[start : start + self.bridge - 2]
+            .set(asked[-1] * asked[:-1])
+        )
+
+    def _bridges(self, posts: Float[Array, "posts width"]) -> Part:
+        """With their flags as 0 or 1."""
+        own = posts[:, sum(self.channels) :][:, : self.bridge].astype(jnp.float32)
+        return jax.lax.stop_gradient(jnp.hstack([own[:, :-2], own[:, -2:] > 0.5]))
 
     def _support(self, profile: TasteSet, taste: Part) -> Weights:
         """αᵢ exp(γ leadᵢ·q). With log αᵢ as one more column, one product gives the exponent."""
@@ -140,7 +185,20 @@ class TasteMetric(Metric):
         if not self._has_taste:
             return l2_normalize(posts), l2_normalize(posts), [], jnp.zeros((len(posts), 1))
         taste, leads, *frozen, traits = jnp.split(posts, np.cumsum(self.channels), axis=1)
-        return taste, leads, *jax.lax.stop_gradient((frozen, traits * TRAIT_RANGE))
+        return (
+            taste,
+            leads,
+            *jax.lax.stop_gradient((frozen, traits[:, self.bridge :] * TRAIT_RANGE)),
+        )
+
+
+def _asked(bridges: Part, mask: Bool[Array, " posts"]) -> Part:
+    """Rows that add up to the direction of the posts that leave by the bridge, and their share."""
+    leaves = jnp.where(mask, bridges[:, -2], 0)[:, None]
+    values = jnp.where(leaves > 0, bridges[:, :-2], 0)
+    photos = (mask & bridges.any(axis=1)).sum()
+    length = jnp.maximum(jnp.linalg.norm(values.sum(axis=0)), 1e-6)
+    return jnp.hstack([_BRIDGE * values / length, leaves / jnp.maximum(photos, 1)])
 
 
 def _summed_support(products: Sequence[Array], log_shares: Sequence[Array]) -> Array:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import datetime
 import hashlib
+import io
 import json
 import re
 from collections.abc import Iterable, Iterator, Sequence
@@ -52,6 +53,8 @@ class Cells:
     image_features: Float[np.ndarray, "rows width"] | None = None
     left_out: dict[str, int] = field(default_factory=dict)
     inferred: frozenset[str] = frozenset()  # the roles that had none of their usual names
+    text_features: Float[np.ndarray, "texts text_width"] | None = None
+    own: pl.DataFrame | None = None  # a catalogue's `file`, `row` and own columns
 
     def has_any(self, *roles: str) -> bool:
         return any(any(self.table[role]) for role in roles if role in self.table)
@@ -75,6 +78,8 @@ def cell_text(value: Any, role: str) -> str | None:
     if isinstance(value, str):
         # Exports that cut a caption short can leave half an emoji, which is not valid Unicode.
         return value.encode(errors="ignore").decode()
+    if role == "image" and is_picture(value):
+        return _stored(_as_png(value), ".png")
     if hasattr(value, "tolist"):
         return cell_text(value.tolist(), role)
     if value is None or value != value:
@@ -91,6 +96,22 @@ def cell_text(value: Any, role: str) -> str | None:
     if isinstance(value, Iterable):
         return _list_text(sorted(value, key=str) if isinstance(value, set) else value, role)
     return str(value)
+
+
+def is_picture(value: Any) -> bool:
+    """A Pillow image, or an array of bytes in rows, columns and colours."""
+    is_pixels = getattr(value, "ndim", 0) == 3 and value.shape[2] in (3, 4) and value.size
+    return hasattr(value, "getexif") or bool(is_pixels and str(value.dtype) == "uint8")
+
+
+def _as_png(picture: Any) -> bytes:
+    from PIL import Image
+
+    picture = picture if isinstance(picture, Image.Image) else Image.fromarray(picture)
+    if picture.mode not in ("1", "L", "LA", "I;16", "P", "RGB", "RGBA"):
+        picture = picture.convert("RGB")
+    picture.save(content := io.BytesIO(), "PNG", compress_level=1, exif=picture.getexif())
+    return content.getvalue()
 
 
 def _object_text(value: dict[str, Any], role: str) -> str | None:

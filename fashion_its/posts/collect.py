@@ -7,9 +7,10 @@ from typing import Any
 import polars as pl
 
 from fashion_its.errors import InputError
+from fashion_its.posts import own_columns
 from fashion_its.posts.cells import Batch, Cells, Column, cell_text
 from fashion_its.posts.checks import MAX_CELL_CHARACTERS, MAX_COLUMNS, quoted, refuse, refuse_rows
-from fashion_its.posts.columns import Columns
+from fashion_its.posts.columns import VECTORS, Columns
 from fashion_its.posts.downloads import MARKS, mend_captions
 from fashion_its.posts.inference import infer_roles
 from fashion_its.posts.likely_roles import likely_role
@@ -37,15 +38,18 @@ def collect(source: str, batches: Iterable[Batch], columns: Columns, need_owner:
     if is_download:
         mend_captions(cells, raw, columns)
     columns.require(source, cells.origins, list(found.named), need_owner)
-    for role in cells.origins.keys() - {"image_features"}:
+    for role in cells.origins.keys() - VECTORS.keys():
         refuse_rows(
             cells.table,
             pl.col(role).str.len_chars() > MAX_CELL_CHARACTERS,
             f"the {role} has over {MAX_CELL_CHARACTERS:,} characters, which is the limit. "
             "Shorten it.",
         )
-    cells.table = cells.table.rename({"image_features": "feature_row"}, strict=False)
-    cells.image_features = found.vectors.finish() if found.vectors else None
+    cells.table = cells.table.rename(VECTORS, strict=False)
+    for role, vectors in found.vectors.items():
+        setattr(cells, role, vectors.finish())
+    if columns.of_catalogue:
+        cells.own = own_columns.grouped(raw.select("file", "row", "^=(?s).*$"), cells.origins)
     ids = [name for name, role in (found.named | found.likely).items() if role == "post_id"]
     return fold_variants(cells, raw.select(f":{name}" for name in ids))
 
@@ -57,19 +61,25 @@ class _Gathered:
         self._columns = columns
         self.named: dict[str, str | None] = {}  # every column -> the role that its name gives it
         self.likely: dict[str, str] = {}  # the others, once they show a value -> a role, or ""
-        self.vectors: Any = None
+        self.vectors: dict[str, Any] = {}
 
     def keep(self, batch: Batch) -> pl.DataFrame:
-        """The batch's `row` and `file`, and as `:name` each column that has or may get a role."""
+        """The batch's `row` and `file`, and as `:name` each column that has or may get a role.
+
+        A catalogue's columns are all kept as well, as `=name`.
+        """
         places = pl.DataFrame({"row": batch.rows}, {"row": pl.Int64})
         places, kept = places.with_columns(file=pl.lit(batch.file)), {}
         for name, values in _flattened(batch.columns):
             role = self.named[name] = self._columns.role(name, nested=name not in batch.columns)
-            if role == "image_features":
+            is_own = self._columns.of_catalogue and name and role not in ("image", *VECTORS)
+            if is_own and len(values) and (text := own_columns.as_text(values)) is not None:
+                kept[f"={name}"] = text
+            if role in VECTORS:
                 from fashion_its.posts.vectors import VectorFile  # NumPy is slow to import.
 
-                self.vectors = self.vectors or VectorFile()
-                kept[f":{name}"] = self.vectors.append(places, values)
+                self.vectors[role] = self.vectors.get(role) or VectorFile(role)
+                kept[f":{name}"] = self.vectors[role].append(places, values)
             elif role:
                 kept[f":{name}"] = _as_text(role, values, places)
             else:

@@ -21,12 +21,14 @@ ALIASES = {
     "caption": "text full_text message description",
     "image": "photo image_path photo_path image_file picture img image_url photo_url",
     "image_features": "",
+    "text_features": "",
     "vertical": "",
     "split": "",
     "fans": "n_fans followers",
 }
 TEXT = ("title", "hashtags", "caption")
-CONTENT = (*TEXT, "image", "image_features")
+VECTORS = {"image_features": "feature_row", "text_features": "text_row"}  # and their rows
+CONTENT = (*TEXT, "image", *VECTORS)
 HEADER_SEARCH_ROWS = 100
 
 
@@ -96,8 +98,12 @@ class Columns:
         return bool((own_names or maps_text) and chosen.keys() & CONTENT)
 
     @property
+    def of_catalogue(self) -> bool:
+        return not self._needs.owner
+
+    @property
     def takes_ids(self) -> bool:
-        return self._needs in (Needs.OWNER_AND_ID, Needs.OWNER_AND_EITHER)
+        return self._needs in (Needs.OWNER_AND_ID, Needs.OWNER_AND_EITHER, Needs.ID)
 
     def count_roles(self, names: Iterable[object]) -> int:
         return len({self.role(name) for name in names if name} - {None})
@@ -147,6 +153,7 @@ class Columns:
             )
         wanted = {
             Needs.OWNER_AND_ID: ("post_id",),
+            Needs.ID: ("post_id",),
             Needs.OWNER_AND_EITHER: (*self._needs_one_of, "post_id"),
         }.get(self._needs, self._needs_one_of)
         if wanted and not chosen.keys() & wanted:

@@ -20,7 +20,7 @@ _ELSEWHERE = r"^(?:[a-zA-Z][a-zA-Z0-9+]*:)?//|^[a-zA-Z]:/"
 def locate_photos(posts: pl.DataFrame, photos: Path | None, inferred: bool) -> pl.Series:
     """Absolute paths. Relative ones start from `photos` if it is given, else from their table."""
     has_other_content = any(
-        posts.select("title", "hashtags", "caption", "feature_row").count().row(0)
+        posts.select("title", "hashtags", "caption", "feature_row", "text_row").count().row(0)
     )
     image = pl.col("image")
     posts = posts.select("file", "owner", _first_photo(image)).with_row_index()

@@ -6,16 +6,17 @@ import logging
 import os
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import polars as pl
 
 from fashion_its.errors import InputError
+from fashion_its.posts import own_columns
 from fashion_its.posts.cells import Cells
 from fashion_its.posts.checks import said, say
 from fashion_its.posts.collect import collect
-from fashion_its.posts.columns import ALIASES, Columns, listed
-from fashion_its.posts.formats import choice, frames
+from fashion_its.posts.columns import ALIASES, VECTORS, Columns, listed
+from fashion_its.posts.formats import choice, frames, lists
 from fashion_its.posts.names import check_names, fill_post_ids, tidy_name
 from fashion_its.posts.owners import apply_filters, oldest_first, settle_labels
 from fashion_its.posts.photo_paths import locate_photos, named_folder
@@ -30,20 +31,21 @@ if TYPE_CHECKING:
 DEFAULT_OPTIONS = TableOptions()
 _ABSENT = {
     **{role: pl.lit(None, pl.String) for role in [*ALIASES, "place"]},
-    "feature_row": pl.lit(None, pl.Int64),
+    **dict.fromkeys(VECTORS.values(), pl.lit(None, pl.Int64)),
     "held_out": pl.lit(False),
 }
 
 
 def read_posts(
-    source: str | os.PathLike[str] | pd.DataFrame | pl.DataFrame,
+    source: str | os.PathLike[str] | pd.DataFrame | pl.DataFrame | list[Any],
     options: TableOptions = DEFAULT_OPTIONS,
     needs: Needs = Needs.OWNER_AND_CONTENT,
 ) -> Posts:
-    """Reads a table, a data frame, another program's export, or a folder of photos."""
+    """Reads a table, a data frame, a list, another program's export, or a folder of photos."""
     messages: list[tuple[int, str]] = []
     token = said.set(messages)
-    name = os.fspath(source) if isinstance(source, str | os.PathLike) else "the data frame"
+    name = "the list" if isinstance(source, list | tuple) else "the data frame"
+    name = os.fspath(source) if isinstance(source, str | os.PathLike) else name
     try:
         return replace(_read(name, source, options, needs), messages=messages)
     except OSError as error:
@@ -56,9 +58,11 @@ def _read(name: str, source: object, options: TableOptions, needs: Needs) -> Pos
     if needs == Needs.OWNER_AND_ID:
         options = replace(options, photos="")
     columns = Columns(options.columns, photos=options.photos, needs=needs)
-    photos, need_owner = named_folder(options.photos), needs != Needs.CONTENT
+    photos, need_owner = named_folder(options.photos), needs.owner
     if isinstance(source, str | os.PathLike):
         cells = choice.read_path(_existing(source), columns, options, need_owner)
+    elif isinstance(source, list | tuple):
+        cells = collect(name, lists.batches(name, source, columns), columns, need_owner)
     else:
         cells = collect(name, frames.batches(name, source, columns), columns, need_owner)
     if cells.table.is_empty():
@@ -75,16 +79,20 @@ def _read(name: str, source: object, options: TableOptions, needs: Needs) -> Pos
         )
 
     posts = oldest_first(_validate(cells, photos, options.date_order, needs))
-    posts = merge_repeats(given := posts, cells.image_features)
+    posts = merge_repeats(given := posts, cells)
     cells.left_out["its owner has that post_id again later"] = len(given) - len(posts)
     posts, filtered = apply_filters(posts, options)
     if posts.is_empty():
         raise InputError(f"Every owner in {name} is over --config.table.max_fans. Raise it.")
     left_out = {reason: count for reason, count in (cells.left_out | filtered).items() if count}
-    posts = posts.select(SCHEMA.names()).cast(SCHEMA)
-    if needs != Needs.OWNER_AND_ID and posts["post_id"].is_unique().all():
-        return Posts(posts, cells.image_features, left_out, name)
-    return Posts(as_items(posts), cells.image_features, left_out, name, [], interactions_of(posts))
+    if cells.own is not None:
+        posts = posts.join(cells.own, ["file", "row"], "left", maintain_order="left")
+    posts = posts.drop("file", "fans").cast(SCHEMA)
+    read = Posts(posts, cells.image_features, left_out, name, text_features=cells.text_features)
+    if needs == Needs.ID or (needs != Needs.OWNER_AND_ID and posts["post_id"].is_unique().all()):
+        return read
+    items = as_items(own_columns.of_items(posts))
+    return replace(read, table=items, interactions=interactions_of(posts))
 
 
 def source_files(

@@ -23,6 +23,7 @@ SCHEMA = pl.Schema(
         "hashtags": pl.List(pl.String),  # without '#'
         "image": pl.String(),  # an absolute path
         "feature_row": pl.Int64(),  # a row of Posts.image_features
+        "text_row": pl.Int64(),  # and of Posts.text_features
         "vertical": pl.String(),
         "split": pl.String(),
         "held_out": pl.Boolean(),  # in the brand release's testing/posts.csv
@@ -39,6 +40,11 @@ class Needs(enum.Enum):
     OWNER_AND_CONTENT = "owner and content"
     OWNER_AND_EITHER = "owner, and content or an id"  # a history
     OWNER_AND_ID = "owner and id"  # any content is ignored
+    ID = "id, and any content"  # changes to a catalogue
+
+    @property
+    def owner(self) -> bool:
+        return self not in (Needs.CONTENT, Needs.ID)
 
 
 @dataclass(frozen=True)
@@ -74,9 +80,10 @@ class Posts:
     Where owners share items, `table` has each item once, and `interactions` is in that order.
     """
 
-    table: pl.DataFrame  # has SCHEMA
+    table: pl.DataFrame  # has SCHEMA and, for a catalogue, the structs of `own_columns.py`
     image_features: Float[np.ndarray, "rows width"] | None  # memory-mapped when large
     left_out: dict[str, int]  # reason -> posts
     source: str  # for messages
     messages: list[tuple[int, str]] = field(default_factory=list)  # (level, text), as logged
     interactions: pl.DataFrame | None = None  # has INTERACTIONS
+    text_features: Float[np.ndarray, "texts text_width"] | None = None

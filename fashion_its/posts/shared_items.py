@@ -4,7 +4,9 @@ import numpy as np
 import polars as pl
 from jaxtyping import Float
 
+from fashion_its.posts.cells import Cells
 from fashion_its.posts.checks import refuse_rows
+from fashion_its.posts.columns import VECTORS
 from fashion_its.posts.schema import INTERACTIONS
 
 _ID = pl.col("post_id")
@@ -12,14 +14,12 @@ _CELLS = {  # null where a row leaves it blank
     "title": pl.when(pl.col("title") != "").then("title"),
     "hashtags": pl.when(pl.col("hashtags").list.len() > 0).then("hashtags"),
     "image": pl.col("image"),
-    "feature_row": pl.col("feature_row"),
+    **{row: pl.col(row) for row in VECTORS.values()},
 }
 _VECTORS_AT_ONCE = 4096
 
 
-def merge_repeats(
-    posts: pl.DataFrame, vectors: Float[np.ndarray, "rows width"] | None
-) -> pl.DataFrame:
+def merge_repeats(posts: pl.DataFrame, cells: Cells) -> pl.DataFrame:
     """Gives all rows of a post_id the content that any of them states, and each owner its last."""
     if posts["post_id"].is_unique().all():
         return posts
@@ -31,13 +31,14 @@ def merge_repeats(
         source = stating.select(pl.col("source").min().over(_ID)).to_series()
         stated = stating[name].gather(source)
         differs = (stating[name] != stated).fill_null(False)
-        if name == "feature_row" and vectors is not None:
+        role = next((role for role, row in VECTORS.items() if row == name), name)
+        if role in VECTORS and (vectors := getattr(cells, role)) is not None:
             differs = _vectors_differ(vectors, differs, stating[name], stated)
         refuse_rows(
             stating.with_columns(first=stating["row"].gather(source)),
             differs,
             "the post_id {post_id} is a duplicate of row {first}, but the two differ in their "
-            f"{name.replace('feature_row', 'image_features')}. Give each post its own, or ignore "
+            f"{role}. Give each post its own, or ignore "
             "the column with --config.table.columns=post_id=",
         )
         posts = posts.with_columns(pl.coalesce(stated, name))

@@ -1,4 +1,4 @@
-"""The image_features column: checked batch by batch, and spilled to disk once it is large."""
+"""A column of vectors: checked batch by batch, and spilled to disk once it is large."""
 
 import tempfile
 from typing import Any
@@ -14,13 +14,14 @@ from fashion_its.posts.text import unless_missing
 from fashion_its.storage.caches import cache_dir
 
 IN_MEMORY_BYTES = 256 * 2**20
-NOT_NUMBERS = "image_features must be a list of finite numbers, such as [0.5, -1.25]."
+NOT_NUMBERS = "{} must be a list of finite numbers, such as [0.5, -1.25]."
 
 
 class VectorFile:
     """Float32 rows of one width."""
 
-    def __init__(self) -> None:
+    def __init__(self, role: str) -> None:
+        self._role = role
         # The system's temporary folder is often small, or held in memory.
         folder = str(cache_dir("spill"))
         self._file = tempfile.SpooledTemporaryFile(IN_MEMORY_BYTES, dir=folder)  # noqa: SIM115
@@ -29,7 +30,7 @@ class VectorFile:
 
     def append(self, places: pl.DataFrame, values: Column) -> pl.Series:
         """Stores a batch, and gives each post's row of the matrix, or null if it has no vector."""
-        lists = _as_lists(places, values)
+        lists = _as_lists(self._role, places, values)
         widths = lists.list.len().fill_null(0)
         present = widths > 0
         feature_rows = pl.select(
@@ -40,11 +41,11 @@ class VectorFile:
             refuse_rows(
                 places.with_columns(width=widths),
                 present & (widths != self._width),
-                f"image_features has {{width}} values, but the rows above have {self._width}. "
+                f"{self._role} has {{width}} values, but the rows above have {self._width}. "
                 "Give every post the same number, or none.",
             )
             matrix = lists.filter(present).explode().to_numpy().reshape(-1, self._width)
-            refuse_non_finite(places.filter(present), matrix)
+            refuse_non_finite(places.filter(present), matrix, self._role)
             self._file.write(matrix.data)
             self._count += len(matrix)
         return feature_rows
@@ -59,11 +60,13 @@ class VectorFile:
             return np.frombuffer(file.read(), np.float32).reshape(shape) if self._count else None
 
 
-def refuse_non_finite(places: pl.DataFrame, matrix: Float[np.ndarray, "rows width"]) -> None:
-    refuse_rows(places, pl.Series(~np.isfinite(matrix).all(axis=1)), NOT_NUMBERS)
+def refuse_non_finite(
+    places: pl.DataFrame, matrix: Float[np.ndarray, "rows width"], role: str = "image_features"
+) -> None:
+    refuse_rows(places, pl.Series(~np.isfinite(matrix).all(axis=1)), NOT_NUMBERS.format(role))
 
 
-def _as_lists(places: pl.DataFrame, values: Column) -> pl.Series:
+def _as_lists(role: str, places: pl.DataFrame, values: Column) -> pl.Series:
     """Lists of Float32, in which anything that is no number has become null or NaN."""
     if isinstance(values, pl.Series):
         if isinstance(values.dtype, pl.List | pl.Array) and values.dtype.inner.is_numeric():
@@ -71,24 +74,24 @@ def _as_lists(places: pl.DataFrame, values: Column) -> pl.Series:
         values = values.to_list()
     values = list(values)
     if all(value is None or isinstance(value, str) for value in values):
-        return _parse(places, pl.Series("cell", values, pl.String))
-    vectors = [_vector(places, index, value) for index, value in enumerate(values)]
+        return _parse(role, places, pl.Series("cell", values, pl.String))
+    vectors = [_vector(role, places, index, value) for index, value in enumerate(values)]
     return pl.Series(pa.array(vectors, pa.list_(pa.float32())))  # Polars alone is 10 times slower.
 
 
-def _parse(places: pl.DataFrame, cells: pl.Series) -> pl.Series:
+def _parse(role: str, places: pl.DataFrame, cells: pl.Series) -> pl.Series:
     refuse_rows(
         places,
         cells.str.contains(r"[0-9],[0-9]+[ ;]+-?[0-9]+,[0-9]"),
-        "image_features seems to have decimal commas. Write 0.5, not 0,5.",
+        f"{role} seems to have decimal commas. Write 0.5, not 0,5.",
     )
     words = unless_missing(pl.lit(cells)).str.extract_all(r"[^\s,;\[\]()]+")
     return pl.select(words.cast(pl.List(pl.Float32), strict=False)).to_series()
 
 
-def _vector(places: pl.DataFrame, index: int, value: Any) -> Float[np.ndarray, " width"]:
+def _vector(role: str, places: pl.DataFrame, index: int, value: Any) -> Float[np.ndarray, " width"]:
     if isinstance(value, str):
-        return _parse(places[index], pl.Series([value])).explode(keep_nulls=False).to_numpy()
+        return _parse(role, places[index], pl.Series([value])).explode(keep_nulls=False).to_numpy()
     if value is None or (isinstance(value, float) and np.isnan(value)):
         return np.empty(0, np.float32)
     try:
@@ -97,5 +100,5 @@ def _vector(places: pl.DataFrame, index: int, value: Any) -> Float[np.ndarray, "
     except (TypeError, ValueError, OverflowError):
         vector = None
     if vector is None or vector.ndim != 1:
-        refuse(places["file"][index], places["row"][index], NOT_NUMBERS)
+        refuse(places["file"][index], places["row"][index], NOT_NUMBERS.format(role))
     return vector

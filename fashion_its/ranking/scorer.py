@@ -27,6 +27,9 @@ from fashion_its.store.shards import Stored, as_stored, host_batch
 
 Encoded = Num[np.ndarray, "posts width"] | RemoteRows  # int8 if the encoder is `quantised`
 _BLOCK_POSTS = 1 << 17  # that all devices together encode at once, and that a host then holds
+# A request runs in these few shapes, so that all of them can be compiled beforehand.
+REQUEST_SETS, REQUEST_SET_SIZES = 8, (10, 32, 100)
+_REQUEST_POSTS, _REQUEST_BLOCK, _REQUEST_TOKENS = 128, 16, (512, 4096, 32_768)
 
 
 class Tiling(NamedTuple):
@@ -57,7 +60,7 @@ class Candidates(NamedTuple):
 
     posts: Encoded
     shards: Stored
-    eligible: Bool[Array, " padded"]  # False for padding, and for posts that no one may be given
+    eligible: Bool[np.ndarray, " posts"]  # False for those that no one may be given
 
 
 @dataclasses.dataclass
@@ -74,21 +77,31 @@ class Scorer:
         self._all = tables.place(self.mesh, self.variables, self._sharded)
         self.variables = of_metric(self._all)
 
-    def encode_blocks(self, features: PostFeatures) -> Iterator[Num[np.ndarray, "_ _"]]:
+    def encode_blocks(
+        self, features: PostFeatures, least_tokens: int = 0
+    ) -> Iterator[Num[np.ndarray, "_ _"]]:
         """Encodes posts in order, in one compiled shape. `features` are the encoder's inputs."""
+        is_request = len(features) <= _REQUEST_POSTS
         most = min(self.tiling.encoded, max(_BLOCK_POSTS // self.mesh.size, 16))
         size = min(bucket(ceil_div(len(features), self.mesh.size), 16), most)
+        size = _REQUEST_BLOCK if is_request else size
         edges = np.minimum(np.arange(0, len(features) + size, size), len(features))
         tokens = {
             field: bucket(np.diff(lists.offsets[edges]).max(initial=0), 256)
             for field, lists in features.words.items()
         }
+        if is_request:
+            tokens = dict.fromkeys(
+                tokens, _first_that_holds(_REQUEST_TOKENS, max([least_tokens, *tokens.values()]))
+            )
 
         def start_block(first: int) -> Array:
-            batch = meshes.shard(
-                self.mesh, lambda device: host_batch(features, first + device * size, size, tokens)
+            def part(device: int) -> Batch:
+                return host_batch(features, first + device * size, size, tokens, is_request)
+
+            return _encode(
+                self.method, self.mesh, self._sharded, self._all, meshes.shard(self.mesh, part)
             )
-            return _encode(self.method, self.mesh, self._sharded, self._all, batch)
 
         starts = range(0, len(features), size * self.mesh.size)
         running = start_block(0)
@@ -97,6 +110,22 @@ class Scorer:
             if following < len(features):  # The host prepares a block while the last one runs.
                 running = start_block(following)
             yield tables.to_host(done, done)[: len(features) - first]
+
+    def warm_up_encoder(self, post: PostFeatures) -> None:
+        for tokens in _REQUEST_TOKENS:
+            next(self.encode_blocks(post, tokens))
+
+    def encoded_like(self, features: PostFeatures) -> tuple[int, np.dtype]:
+        """The width and type of these posts' encodings."""
+        batch = host_batch(
+            features,
+            len(features),
+            self.mesh.size,
+            dict.fromkeys(features.words, self.mesh.size),
+            True,
+        )
+        shape = _encode.eval_shape(self.method, self.mesh, self._sharded, self._all, batch)
+        return shape.shape[1], shape.dtype
 
     def encode(self, features: PostFeatures) -> Num[np.ndarray, "posts width"]:
         encoded, done = np.zeros((0, 1), np.float32), 0
@@ -108,35 +137,43 @@ class Scorer:
         return encoded
 
     def place(
-        self, posts: Encoded, eligible: Bool[np.ndarray, " posts"] | None = None
+        self, posts: Encoded, eligible: Bool[np.ndarray, " posts"] | None = None, room: int = 0
     ) -> Candidates:
-        size = ceil_div(len(posts), self.mesh.size)
-        if size < self.tiling.queries:  # Small catalogues share a few compiled shapes.
+        """Catalogues of about one size share their compiled shapes. It has `room` rows or more."""
+        size = ceil_div(max(len(posts), room), self.mesh.size)
+        if size < self.tiling.queries:
             size = min(bucket(size, 64), self.tiling.queries)
+        size = round_up(size, max(bucket(size) // 64, 1))
+
+        def part(device: int) -> np.ndarray:
+            return as_stored(
+                pad_rows(posts[device * size : (device + 1) * size], size), keep_float32=True
+            )
 
         mask = np.ones(len(posts), bool) if eligible is None else eligible
+        return Candidates(posts, meshes.shard(self.mesh, part), mask)
 
-        def part(device: int) -> tuple[np.ndarray, np.ndarray]:
-            rows = slice(device * size, (device + 1) * size)
-            stored = as_stored(pad_rows(posts[rows], size), keep_float32=True)
-            return stored, pad_rows(mask[rows], size)
+    def profiles(self, sets: Sets, singly: bool = False) -> Iterator[tuple[Rows, Profile]]:
+        for which, padded, size in self._singles(sets) if singly else self._batches(sets):
+            histories = meshes.replicate(self.mesh, _histories(sets, padded, size))
+            yield which, call(self.method, "profile", self.variables, histories)
 
-        return Candidates(posts, *meshes.shard(self.mesh, part))
+    def _singles(self, sets: Sets) -> Iterator[tuple[Rows, Rows, int]]:
+        for number, size in enumerate(np.diff(sets.members.offsets)):
+            which = np.array([number])
+            yield which, which, _first_that_holds(REQUEST_SET_SIZES, int(size))
 
-    def profiles(self, sets: Sets) -> Iterator[tuple[Rows, Profile]]:
-        """Batches of sets of similar size, with their profiles; a short batch repeats its last."""
+    def _batches(self, sets: Sets) -> Iterator[tuple[Rows, Rows, int]]:
+        """Sets of similar size, the same with the last repeated to fill a batch, and their size."""
         sizes = np.diff(sets.members.offsets)
         classes = np.ceil(np.log2(np.maximum(sizes, 16)))
         for size_class in np.unique(classes):
             chosen = np.flatnonzero(classes == size_class)
-            largest = max(int(sizes[chosen].max()), 1)
-            size = round_up(largest, max(bucket(largest) // 8, 1))
+            size = _rounded(sizes[chosen].max())
             batch = min(bucket(len(chosen)), self.tiling.owners(size))
             for start in range(0, len(chosen), batch):
                 which = chosen[start : start + batch]
-                padded = pad_rows(which, batch, int(which[-1]))
-                histories = meshes.replicate(self.mesh, _histories(sets, padded, size))
-                yield which, call(self.method, "profile", self.variables, histories)
+                yield which, pad_rows(which, batch, int(which[-1])), size
 
     def scores(
         self, sets: Sets, pool: Encoded
@@ -144,10 +181,18 @@ class Scorer:
         """Every set's score for every post of the pool, a batch of sets at a time."""
         shards = self.place(pool).shards
         for which, profiles in self.profiles(sets):
-            block = _all_scores(
+            block = all_scores(
                 self.method, self.mesh, self.tiling.queries, self.variables, profiles, shards
             )
             yield which, np.asarray(block)[: len(which), : len(pool)]
+
+
+def _rounded(size: int | np.integer) -> int:
+    return round_up(max(int(size), 1), max(bucket(size) // 8, 1))
+
+
+def _first_that_holds(sizes: tuple[int, ...], size: int) -> int:
+    return next((each for each in sizes if each >= size), _rounded(size))
 
 
 def _histories(sets: Sets, which: Rows, size: int) -> History:
@@ -216,7 +261,7 @@ def _encode(method: Method, mesh: Mesh, sharded: bool, variables: Variables, bat
 
 
 @functools.partial(jax.jit, static_argnums=(0, 1, 2))
-def _all_scores(
+def all_scores(
     method: Method, mesh: Mesh, size: int, variables: Variables, profiles: Profile, shards: Array
 ) -> Float[Array, "owners padded"]:
     def on_device(variables: Variables, profiles: Profile, shard: Array) -> Array:

@@ -1,7 +1,12 @@
-"""Each owner's best posts, exactly: a fast scan for a shortlist, then the literal score on that."""
+"""Each owner's best posts, exactly: a fast scan for a shortlist, then the literal score on that.
 
+Many owners' shortlists are made on the devices. For a few owners, and for any whose shortlist
+turns out too short, the host gets all the fast scores and goes down them as far as it needs.
+"""
+
+import dataclasses
 import functools
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -9,10 +14,20 @@ import numpy as np
 from jax.sharding import Mesh
 from jaxtyping import Array, Float, Int
 
-from fashion_its.features.arrays import Ragged
+from fashion_its.features.arrays import Ragged, Rows
 from fashion_its.models.base import Profile
+from fashion_its.models.method import Method
 from fashion_its.ranking.fusing import is_fused
-from fashion_its.ranking.scorer import Candidates, Scorer, Sets, call, require_finite
+from fashion_its.ranking.groups import Groups, first_of_each, mean_size, sharing_a_group
+from fashion_its.ranking.scorer import (
+    REQUEST_SETS,
+    Candidates,
+    Scorer,
+    Sets,
+    all_scores,
+    call,
+    require_finite,
+)
 from fashion_its.ranking.shortlist import shortlist
 from fashion_its.runtime import mesh as meshes
 from fashion_its.runtime.mesh import AXIS, REPLICATED, SHARDED
@@ -21,7 +36,8 @@ from fashion_its.runtime.shapes import bucket, pad_rows
 from fashion_its.store.shards import Stored
 
 _SPARE = 7  # shortlisted beyond those wanted, before rounding up
-_RESCORED_AT_ONCE = 256
+_RESCORED_AT_ONCE = 32
+_MOST_SPARE_FOR_GROUPS, _MOST_UNSETTLED = 8, 1 / 8
 
 
 class Top(NamedTuple):
@@ -32,6 +48,25 @@ class Top(NamedTuple):
     shares: list[Float[np.ndarray, "history top"] | None]  # of each history post, if asked for
 
 
+class Listed(NamedTuple):
+    """One owner's highest fast scores, in their order."""
+
+    rows: Int[np.ndarray, " listed"]
+    fast: Float[np.ndarray, " listed"]
+    exact: Float[np.ndarray, " listed"]
+
+    def certain(self, groups: Groups, top: int, is_all: bool) -> tuple[Rows, np.ndarray]:
+        """The best rows and their scores, as far as rounding cannot have kept a better one out."""
+        order = np.lexsort((self.rows, -self.exact))
+        best = order[first_of_each(self.rows[order], groups, top)]
+        if not is_all:
+            beyond = self.fast[-1] + 2 * np.abs(self.exact - self.fast).max()
+            # Equal scores are a run of equal posts, which a longer list would not reorder.
+            is_tied = (self.fast[best] == self.fast[-1]) & (self.exact[best] == self.exact[-1])
+            best = best[np.logical_and.accumulate((self.exact[best] >= beyond) | is_tied)]
+        return self.rows[best], self.exact[best]
+
+
 def top_k(
     scorer: Scorer,
     sets: Sets,
@@ -39,21 +74,29 @@ def top_k(
     banned: Ragged,
     top: int,
     explain: bool = False,
+    groups: Groups | None = None,
 ) -> Top:
-    """The `top` best candidates for each set, less its `banned` rows. Ties go to the first row."""
+    """The `top` best candidates for each set, less its `banned` rows. Ties go to the first row.
+
+    A candidate is passed over if a better one of its `groups` is in the list.
+    """
     count, top = len(sets.owners), min(top, len(candidates.posts))
     found = Top(
         np.full((count, top), -1), np.full((count, top), -np.inf, np.float32), [None] * count
     )
-    for which, profiles in scorer.profiles(sets):
-        batch = len(jax.tree.leaves(profiles)[0])
-        own_bans = banned.take(pad_rows(which, batch, which[-1]))
-        posts, scores = _best(scorer, profiles, candidates, own_bans, top)
-        found.posts[which], found.scores[which] = posts[: len(which)], scores[: len(which)]
-        if explain:
-            shares = _call_on_rows(scorer, "explain", profiles, candidates, posts)
-            for place, owner in enumerate(which if shares is not None else ()):
-                found.shares[owner] = shares[place, : np.diff(sets.members.offsets[owner:][:2])[0]]
+    groups = np.zeros((0, len(candidates.posts)), int) if groups is None else groups
+    ranking, singly = _Ranking(scorer, candidates, groups, top), count <= REQUEST_SETS
+    for which, profiles in scorer.profiles(sets, singly):
+        padded = pad_rows(which, len(jax.tree.leaves(profiles)[0]), which[-1])
+        if singly:
+            lists = [ranking.of_one(profiles, banned.take(which).ids)]
+        else:
+            lists = ranking.of_batch(profiles, banned.take(padded), len(which))
+        for owner, (rows, scores) in zip(which, lists, strict=True):
+            found.posts[owner, : len(rows)], found.scores[owner, : len(rows)] = rows, scores
+        shares: Any = ranking.on_rows("explain", profiles, found.posts[padded]) if explain else None
+        for place, owner in enumerate(which if shares is not None else ()):
+            found.shares[owner] = shares[place, : np.diff(sets.members.offsets[owner:][:2])[0]]
     return found
 
 
@@ -61,52 +104,99 @@ def shortlist_length(top: int) -> int:
     return bucket(top + _SPARE)
 
 
-def _best(
-    scorer: Scorer, profiles: Profile, candidates: Candidates, banned: Ragged, top: int
-) -> tuple[Int[np.ndarray, "batch top"], Float[np.ndarray, "batch top"]]:
-    """Widens the shortlist until rounding cannot have kept a better post out of it."""
-    size, lengths = len(candidates.posts), np.diff(banned.offsets)
-    bans = np.full((len(lengths), bucket(lengths.max(), 16)), np.iinfo(np.int32).max, np.int32)
-    bans[np.arange(bans.shape[1]) < lengths[:, None]] = banned.ids
-    bans = meshes.replicate(scorer.mesh, np.sort(bans))
-    operands = (scorer.variables, profiles, bans, candidates.shards, candidates.eligible)
-    fused = scorer.may_fuse and is_fused(scorer.method, candidates.posts.shape[1])
-    method, length = scorer.method.for_scan(fused), shortlist_length(top)
-    while True:
-        plan = (method, scorer.mesh, scorer.tiling.queries, length)
-        fast, rows, worst = jax.device_get(shortlist(*plan, *operands))
-        require_finite(worst)
-        listed = fast > -np.inf
-        parts = [
-            rows[:, i : i + _RESCORED_AT_ONCE] for i in range(0, rows.shape[1], _RESCORED_AT_ONCE)
-        ]
-        exact = np.hstack(
-            [_call_on_rows(scorer, "exact_score", profiles, candidates, p) for p in parts]
+@dataclasses.dataclass(frozen=True, eq=False)
+class _Ranking:
+    scorer: Scorer
+    candidates: Candidates
+    groups: Groups
+    top: int
+
+    @functools.cached_property
+    def _plan(self) -> tuple[Method, Mesh, int]:
+        scorer = self.scorer
+        fused = scorer.may_fuse and is_fused(scorer.method, self.candidates.posts.shape[1])
+        return scorer.method.for_scan(fused), scorer.mesh, scorer.tiling.queries
+
+    @functools.cached_property
+    def _eligible(self) -> Array:
+        mesh, candidates = self.scorer.mesh, self.candidates
+        parts = np.split(pad_rows(candidates.eligible, len(candidates.shards)), mesh.size)
+        return meshes.shard(mesh, parts.__getitem__)
+
+    def of_batch(
+        self, profiles: Profile, banned: Ragged, count: int
+    ) -> list[tuple[Rows, np.ndarray]]:
+        """For the first `count` owners of a batch."""
+        lengths = np.diff(banned.offsets)
+        bans = np.full((len(lengths), bucket(lengths.max(), 16)), np.iinfo(np.int32).max, np.int32)
+        bans[np.arange(bans.shape[1]) < lengths[:, None]] = banned.ids
+        bans = meshes.replicate(self.scorer.mesh, np.sort(bans))
+        operands = (self.scorer.variables, profiles, bans, self.candidates.shards, self._eligible)
+        first = shortlist_length(
+            int(self.top * min(mean_size(self.groups), _MOST_SPARE_FOR_GROUPS))
         )
-        require_finite(exact[listed])
-        rounding = np.abs(exact - fast, where=listed, out=np.zeros_like(exact)).max(axis=1)
-        exact = np.where(listed, exact, -np.inf)
-        order = np.lexsort((rows, -exact))[:, :top]
-        scores = np.take_along_axis(exact, order, 1)
-        # A shortlist of equal scores is a run of equal posts, which a longer one would not reorder.
-        settled = (fast[:, -1] + 2 * rounding <= scores[:, -1]) | (
-            exact[:, -1] == scores[:, -1]
-        ) & (fast[:, -1] == np.take_along_axis(fast, order, 1)[:, -1])
-        if settled.all() or length >= size:
-            return np.where(scores > -np.inf, np.take_along_axis(rows, order, 1), -1), scores
-        length *= 4
+        for length in (first, 4 * first):
+            fast, rows, worst = jax.device_get(shortlist(*self._plan, length, *operands))
+            require_finite(worst)
+            exact, lists, unsettled = self.on_rows("exact_score", profiles, rows), [], []
+            for owner, is_listed in enumerate(fast[:count] > -np.inf):
+                listed = Listed(*(x[owner, is_listed] for x in (rows, fast, exact)))
+                require_finite(listed.exact)
+                lists.append(listed.certain(self.groups, self.top, not is_listed.all()))
+                unsettled += [owner] * bool(is_listed.all() and len(lists[-1][0]) < self.top)
+            if len(unsettled) <= _MOST_UNSETTLED * count:
+                break
+        on_host = jax.device_get(profiles) if unsettled else None
+        for owner in unsettled:
+            own = meshes.replicate(
+                self.scorer.mesh, jax.tree.map(lambda x, at=owner: x[at : at + 1], on_host)
+            )
+            lists[owner] = self.of_one(own, banned.take(np.array([owner])).ids)
+        return lists
+
+    def of_one(self, profile: Profile, banned: Rows) -> tuple[Rows, np.ndarray]:
+        candidates = self.candidates
+        scores = all_scores(*self._plan, self.scorer.variables, profile, candidates.shards)
+        fast, is_open = np.asarray(scores)[0, : len(candidates.posts)], candidates.eligible.copy()
+        require_finite(fast[is_open])
+        is_open[banned] = False
+        listed, length = (
+            Listed(np.zeros(0, int), fast[:0], fast[:0]),
+            bucket(self.top, _RESCORED_AT_ONCE),
+        )
+        while True:
+            rows = _highest(fast, np.flatnonzero(is_open), length)
+            exact = self.on_rows("exact_score", profile, rows[None])[0] if len(rows) else fast[:0]
+            require_finite(exact)
+            listed = Listed(*map(np.append, listed, (rows, fast[rows], exact)))
+            best, scores = listed.certain(self.groups, self.top, len(rows) < length)
+            if len(best) == self.top or len(rows) < length:
+                return best, scores
+            is_open[rows] = False
+            is_open &= ~sharing_a_group(best, self.groups)
+            length *= 2
+
+    def on_rows(self, name: str, profiles: Profile, rows: Int[np.ndarray, "batch some"]) -> Any:
+        """One of the metric's functions on each owner's own rows, in one compiled shape."""
+        scorer, count = self.scorer, rows.shape[1]
+        rows = np.pad(rows, ((0, 0), (0, -count % _RESCORED_AT_ONCE))).clip(
+            0, len(self.candidates.posts) - 1
+        )
+        parts = []
+        for part in np.hsplit(rows, rows.shape[1] // _RESCORED_AT_ONCE):
+            queries = _posts_at(
+                scorer.mesh, self.candidates.shards, meshes.replicate(scorer.mesh, part)
+            )
+            parts.append(call(scorer.method, name, scorer.variables, profiles, queries))
+        parts = jax.device_get(parts)
+        return None if parts[0] is None else np.concatenate(parts, axis=-1)[..., :count]
 
 
-def _call_on_rows(
-    scorer: Scorer,
-    name: str,
-    profiles: Profile,
-    candidates: Candidates,
-    rows: Int[np.ndarray, "batch some"],
-) -> np.ndarray:
-    rows = meshes.replicate(scorer.mesh, np.clip(rows, 0, len(candidates.posts) - 1))
-    queries = _posts_at(scorer.mesh, candidates.shards, rows)
-    return jax.device_get(call(scorer.method, name, scorer.variables, profiles, queries))
+def _highest(scores: Float[np.ndarray, " posts"], rows: Rows, count: int) -> Rows:
+    """Of these rows, the `count` with the highest scores, in order. Ties go to the first."""
+    if len(rows) > count:
+        rows = rows[scores[rows] >= np.partition(scores[rows], -count)[-count]]
+    return rows[np.argsort(-scores[rows], kind="stable")[:count]]
 
 
 @functools.partial(jax.jit, static_argnums=0)

@@ -8,7 +8,7 @@ from fashion_its.errors import InputError
 from fashion_its.features.photos.decoding import load_photo
 from fashion_its.reports.rendering import data_url
 
-_LONGEST_TITLE, _LONGEST_NAME, _MOST_HASHTAGS = 120, 40, 8
+_LONGEST_TITLE, _LONGEST_NAME, _MOST_HASHTAGS = 2200, 40, 8  # The first is Instagram's limit.
 
 
 class Card(NamedTuple):

@@ -1,5 +1,6 @@
 """Each owner's history, its recommendations, and which posts led to each (Fig. 7)."""
 
+import itertools
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -7,10 +8,11 @@ import polars as pl
 
 from fashion_its.reports.cards import Card, Cards, shortened
 from fashion_its.reports.rendering import render
+from fashion_its.serving.requests import RESULT_COLUMNS
 
 MOST_OWNERS, MOST_HISTORY, MOST_RECOMMENDATIONS = 40, 12, 20
 _SOURCES, _LEAST_SHARE = 3, 0.005
-_THUMBNAIL_SIDE = 240
+_THUMBNAIL_SIDE, _MOST_FACTS = 240, 8
 
 
 class Source(NamedTuple):
@@ -26,10 +28,11 @@ class Recommendation(NamedTuple):
     score: float
     card: Card
     shares: list[tuple[Source, float]]  # of the history posts that are shown, largest first
+    facts: dict[str, str]  # the catalogue's own columns
 
 
 def gallery_page(history: pl.DataFrame, table: pl.DataFrame) -> str:
-    """`table` is `Recommender.recommend_table(..., explain=True)`, for these `Histories.posts`."""
+    """`table` is from `Recommender.recommend(..., explain=True)`, for these `Histories.posts`."""
     owners = table["owner"].unique(maintain_order=True)
     cards = Cards(_THUMBNAIL_SIDE)
     sections = [
@@ -40,7 +43,7 @@ def gallery_page(history: pl.DataFrame, table: pl.DataFrame) -> str:
         "gallery.html",
         sections=sections,
         owners=len(owners),
-        unserved=history["owner"].n_unique() - len(owners),
+        unserved=len(set(history["owner"]) - set(owners)),
         explained=any(section["explained"] for section in sections),
         sources=_SOURCES,
         cards=cards,
@@ -60,10 +63,19 @@ def _section(posts: pl.DataFrame, found: pl.DataFrame, cards: Cards) -> dict[str
     recommendations = []
     for post, own in zip(shown.iter_rows(named=True), shares[:, places], strict=True):
         leading = [(sources[i], own[i]) for i in np.argsort(-own) if own[i] >= _LEAST_SHARE]
-        recommendations.append(Recommendation(post["rank"], post["score"], cards(post), leading))
+        own_columns = (
+            name for name in post if name not in RESULT_COLUMNS and post[name] is not None
+        )
+        facts = {
+            shortened(name): str(post[name]) for name in itertools.islice(own_columns, _MOST_FACTS)
+        }
+        recommendations.append(
+            Recommendation(post["rank"], post["score"], cards(post), leading, facts)
+        )
     tags = {shortened(tag) for tag in posts["hashtags"].explode(empty_as_null=False).drop_nulls()}
     return {
-        "owner": shortened(posts["owner"][0]),
+        "owner": shortened(found["owner"][0]),
+        "popular": "basis" in found and found["basis"][0] == "popular",
         "posts": len(posts),
         "found": len(found),
         "history": sources,

@@ -32,6 +32,13 @@ class Histories(NamedTuple):
         """The timeline with each post's content."""
         return self.timeline.hstack(self.table.drop("owner", strict=False)[self.timeline["at"]])
 
+    def of(self, owners: list[str]) -> "Histories":
+        """Those of these owners, with no other posts."""
+        own = self.timeline.filter(pl.col("owner").is_in(owners))
+        rows, at = np.unique(own["at"].to_numpy(), return_inverse=True)
+        encoded = self.encoded[rows] if len(self.encoded) else self.encoded
+        return Histories(self.table[rows], encoded, own.with_columns(at=at))
+
 
 def of_features(model: Trained, features: PostFeatures, *catalogues: Listing) -> Histories:
     """Bare ids are sought in the `catalogues`, and then among the model's own posts."""
@@ -82,23 +89,33 @@ def _matches(ids: pl.Series, wanted: np.ndarray, posts: pl.DataFrame) -> np.ndar
     return own.join(listed, "post_id").select("own", "listed").to_numpy().astype(np.int64).T
 
 
-def served(model: Trained, histories: Histories) -> pl.DataFrame:
-    """The part of the timeline that the model can serve. Owners with nothing in it are named."""
-    posts = histories.timeline
+def empty(model: Trained) -> Histories:
+    posts = model.posts.clear()
+    return Histories(posts.select(_CONTENT), np.zeros((0, 1), np.float32), _timeline(posts, None))
+
+
+def is_served(model: Trained, histories: Histories) -> pl.Series:
+    """For each row of the timeline, whether the model can make anything of it."""
     if model.method.metric.uses_history:
-        is_served = model.readable(histories.table).gather(posts["at"])
+        return model.readable(histories.table).gather(histories.timeline["at"])
+    return histories.timeline["owner"].is_in(model.owners)
+
+
+def served(model: Trained, histories: Histories, quietly: bool = False) -> pl.DataFrame:
+    """The part of the timeline that the model can serve. Owners with nothing in it are named."""
+    if model.method.metric.uses_history:
         problem = "No post of {} can be read, so nothing is recommended. " + model.reads
     else:
-        is_served = posts["owner"].is_in(model.owners)
         problem = (
             "This model has a vector for each brand that it was trained on, and none for {}. "
             "A set model serves any brand: train with --config=default --config.protocol=brands."
         )
-    posts, has_any = posts.with_columns(served=is_served), pl.col("served").any().over("owner")
-    if len(others := posts.filter(~has_any)["owner"].unique(maintain_order=True)):
+    posts = histories.timeline.with_columns(served=is_served(model, histories))
+    has_any = pl.col("served").any().over("owner")
+    if not quietly and len(others := posts.filter(~has_any)["owner"].unique(maintain_order=True)):
         more = f" and {len(others) - _MOST_NAMED:,} more" * (len(others) > _MOST_NAMED)
         message = problem.format(", ".join(map(repr, others[:_MOST_NAMED])) + more)
-        if not is_served.any():
+        if not posts["served"].any():
             raise InputError(message)
         _log.warning(message)
     # The models of format version 1 keep their scores, in which unreadable posts count.
@@ -115,9 +132,11 @@ def as_sets(
     return Sets(encoded, members, numbers, timeline.as_trained(ages, model.description.order))
 
 
-def sets_of(model: Trained, histories: Histories) -> tuple[pl.DataFrame, Sets]:
+def sets_of(
+    model: Trained, histories: Histories, quietly: bool = False
+) -> tuple[pl.DataFrame, Sets]:
     """The owners that the model can serve, with the ids of their posts, and their sets."""
-    posts = served(model, histories)
+    posts = served(model, histories, quietly)
     ids = histories.table["post_id"].gather(posts["at"])
     groups = posts.with_columns(ids).group_by("owner", maintain_order=True).agg("at", "post_id")
     members = Ragged.from_lists(groups["at"])

@@ -31,14 +31,14 @@ def measure(
         raise InputError("--history needs --targets: the items that its owners went on to have.")
     if targets is not None:
         sought = recommender.interactions(targets)
-        catalogue = recommender.catalogue(catalog)
+        catalogue = recommender.catalogue(catalog).items
         if history is None:
             known = histories.of_training_data(model)
         else:
-            known = recommender.histories(recommender.features(history), catalogue)
+            known = recommender.histories(history, catalogue)
     elif data is None and model.description.is_shared:
         known, sought = target_evaluation.own_test(model)
-        catalogue = recommender.catalogue(catalog)
+        catalogue = recommender.catalogue(catalog).items
     else:
         features = model.training_features() if data is None else recommender.features(data)
         is_bare = features.table.select(is_empty().all()).item()
@@ -48,8 +48,12 @@ def measure(
             return evaluation.evaluate(model, features, config, baselines, cutoffs)
         if model.description.is_shared and target_evaluation.is_own(model, features):
             return measure(recommender, overrides, cutoffs, baselines, catalog=catalog)
-        catalogue = recommender.catalogue(data if catalog is None and not is_bare else catalog)
-        known = recommender.histories(features, catalogue)
+        catalogue = recommender.catalogue(
+            data if catalog is None and not is_bare else catalog
+        ).items
+        known = histories.of_features(
+            model, features, (catalogue.posts, lambda: catalogue.candidates.posts)
+        )
         known, sought = target_evaluation.held_out_of(model, features, known)
     items = (catalogue.posts, catalogue.candidates.posts)
     latest = config.eval.set_size * ("eval.set_size" in overrides)

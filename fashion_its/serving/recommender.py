@@ -1,175 +1,210 @@
 """Recommendations from a trained workdir."""
 
-import dataclasses
 import functools
-import logging
-import os
-from collections.abc import Callable
+from collections.abc import Iterable
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 import polars as pl
 
 from fashion_its.datasets.items import catalogue_options, read_interactions
-from fashion_its.datasets.sources import Source
+from fashion_its.datasets.sources import Source, is_named, is_table
 from fashion_its.errors import InputError
-from fashion_its.features.arrays import PostFeatures, Rows
-from fashion_its.posts import Needs, TableOptions
-from fashion_its.ranking.protocols import rows_by_owner
-from fashion_its.ranking.scorer import Candidates, Encoded, require_finite
+from fashion_its.features.arrays import PostFeatures, Ragged
+from fashion_its.posts import Needs, TableOptions, own_columns, read_posts
+from fashion_its.posts.checks import quoted
+from fashion_its.posts.collect import ONLY_OWNER
+from fashion_its.posts.formats import lists
+from fashion_its.ranking.scorer import REQUEST_SET_SIZES, require_finite
 from fashion_its.ranking.top_k import top_k
-from fashion_its.serving import histories
-from fashion_its.serving.exclusions import excluded
+from fashion_its.serving import histories, vectors
+from fashion_its.serving.catalogue import Catalogue, Items, listing, warn_of_unreadable
+from fashion_its.serving.columns import Where
 from fashion_its.serving.histories import Histories
-from fashion_its.storage import files
-from fashion_its.storage.caches import cache_entry, enable_compile_cache
-from fashion_its.store.splits import BRANDS
+from fashion_its.serving.requests import Request, recommendations, require_top
+from fashion_its.storage import caches, files
 from fashion_its.workdir.folder import POST_COLUMNS
 from fashion_its.workdir.trained import Trained
-
-_log = logging.getLogger(__name__)
-
-
-@dataclasses.dataclass(frozen=True)
-class Catalogue:
-    """Encoded posts, on the devices. `Recommender.catalogue` makes one."""
-
-    posts: pl.DataFrame
-    candidates: Candidates
-    key: str
-    unreadable: Rows = dataclasses.field(default_factory=lambda: np.zeros(0, int))
 
 
 class Recommender:
     """`Recommender.load(workdir).recommend(history, catalog, top=10)`.
 
-    Posts are given as a path (a table or a prepared folder) or as a pandas or polars data frame.
+    Posts are a path (a table or a prepared folder), a pandas or polars data frame, or a list of
+    dicts, ids or photos. A result is a polars frame if one was given, and a pandas one otherwise.
     """
 
     def __init__(self, model: Trained, table: TableOptions | None = None) -> None:
         self.model = model
         # The training table's filters and layout say nothing about other tables.
         self._options = table or TableOptions()
-        self._last: Catalogue | None = None
+        self._last: tuple[str, Items] | None = None
 
     @classmethod
     def load(cls, workdir: files.Location, table: TableOptions | None = None) -> "Recommender":
         """`table` says how to read files that cannot speak for themselves (docs/tables.md)."""
-        enable_compile_cache()
+        caches.enable_compile_cache()
         return cls(Trained(workdir), table)
 
     def recommend(
-        self, history: Source, catalog: Source | None = None, top: int = 10, explain: bool = False
+        self,
+        history: Source = None,
+        catalog: Source = None,
+        top: int = 10,
+        explain: bool = False,
+        *,
+        owner: str | None = None,
+        where: Where | None = None,
+        one_per: str | None = None,
+        exclude: Source = None,
+        diverse: bool = False,
+        popular: bool = False,
     ) -> Any:
-        """The best posts for each owner in `history`: owner, rank, post_id, score, title, image.
+        """The best posts for each owner: owner, rank, post_id, score, title, image, and then the
+        catalogue's own columns. docs/serving.md has more on each of these.
 
-        The result is a polars data frame if a polars one was given, and a pandas one otherwise.
-        `explain` adds each history post's share in each recommendation.
+        explain  adds each history post's share in each recommendation
+        owner    names the one owner to serve; with no history, it is one of the training data
+        where    keeps the items for which a SQL or polars expression is true
+        one_per  keeps the best item for each value of a column
+        exclude  leaves these ids out
+        diverse  covers each of a history's styles
+        popular  gives popular items to an owner with no posts, and adds the column `basis`
         """
-        features, catalogue = self.features(history), self.catalogue(catalog)
-        table = self.recommend_table(self.histories(features, catalogue), catalogue, top, explain)
+        request = Request(top, explain, where, one_per, self.exclusions(exclude), diverse, popular)
+        items = self.items_for(catalog, request)
+        with caches.private():
+            table = self.answer(history, owner, items, request)[1]
         return _like(table, history, catalog)
 
-    def owners_for(self, posts: Source, history: Source | None = None, top: int = 10) -> Any:
+    def owners_for(self, posts: Source, history: Source = None, top: int = 10) -> Any:
         """The reverse: for each post, the owners that it fits. post_id, rank, owner, score.
 
         The owners are those of `history`, by default the training data's.
         """
-        owners = None if history is None else self.features(history)
-        return _like(self.owners_table(self.catalogue(posts), owners, top), posts, history)
+        return _like(self.owners_table(self.catalogue(posts).items, history, top), posts, history)
+
+    def catalogue(self, posts: Source = None) -> Catalogue:
+        """Encodes a catalogue, or finds it in the cache. The result can be given as `catalog`."""
+        model = self.model
+        if isinstance(posts, Catalogue):
+            if not model.encodes_like(posts.model):
+                raise InputError(
+                    "This Catalogue was encoded by another model; make it again with this one."
+                )
+            return posts
+        if posts is None:
+            items, source = self._default_items, "the training data"
+        else:
+            features = self.features(posts, Needs.CONTENT)
+            table, source = listing(features.table), features.source
+            key, last = model.encoding_key(table, features.notes.get("stamp")), self._last
+            if last and last[0] == key:
+                items = Items(table, last[1].candidates)
+            else:
+                items = Items.placed(model, table, lambda: model.encode_items(features), source)
+            self._last = key, items
+        warn_of_unreadable(items.candidates.eligible, source)
+        return Catalogue(model, items, self.features)
+
+    def warm_up(self, catalog: Source = None) -> Catalogue:
+        """Loads and compiles all that a request for one owner with up to 100 posts needs."""
+        catalogue = self.catalogue(catalog)
+        self.model.warm_up_features()
+        with caches.private():
+            post = self.features([{"owner": ONLY_OWNER, "post_id": ONLY_OWNER}])
+        self.model.scorer.warm_up_encoder(self.model.inputs(post))
+        catalogue.warm_up = self._warm_up_ranking
+        self._warm_up_ranking(catalogue.items)
+        return catalogue
+
+    def embed(self, posts: Source = None) -> Any:
+        """`post_id` and `vector` for each item, by default of the training data."""
+        return _like(pl.concat(vectors.of_items(self.catalogue(posts).items)), posts)
+
+    def embed_owners(self, history: Source, catalog: Source = None) -> Any:
+        """`owner` and a `vector` with which to search those of `embed`."""
+        return _like(self.owner_vectors(history, catalog), history)
+
+    # The rest is for the commands, which need polars frames and the steps between.
 
     def features(self, posts: Source, needs: Needs = Needs.OWNER_AND_EITHER) -> PostFeatures:
-        options = self._options
-        trained_on, place = self.model.description, None
-        if isinstance(posts, str | os.PathLike):
-            place = str(files.locate(posts))
-        if place == trained_on.data and trained_on.items and needs != Needs.CONTENT:
+        model, options = self.model, self._options
+        place = str(files.locate(posts)) if is_named(posts) else None
+        if place == model.data and model.description.items and needs.owner:
             needs = Needs.OWNER_AND_ID
         if place and options == TableOptions():
-            own = self.model.training_options
-            options = {trained_on.data: own, trained_on.items: catalogue_options(own)}.get(
+            own = model.training_options
+            options = {model.data: own, model.description.items: catalogue_options(own)}.get(
                 place, options
             )
-        return self.model.features(posts, options, needs)
+        return model.features(posts, options, needs)
 
     def interactions(self, source: Source) -> pl.DataFrame:
         """The `owner` and `post_id` of each row."""
         return read_interactions(source, self._options).interactions  # type: ignore[return-value]
 
-    def histories(self, features: PostFeatures, catalogue: Catalogue) -> Histories:
-        listing = (catalogue.posts, lambda: catalogue.candidates.posts)
-        return histories.of_features(self.model, features, listing)
+    def exclusions(self, source: Source) -> pl.DataFrame | None:
+        """Only a column called `owner` limits a row to one owner: a product's brand must not."""
+        if isinstance(source, Iterable) and not (is_named(source) or hasattr(source, "columns")):
+            source = list(source) or None
+        if source is None:
+            return None
+        options = TableOptions(f"owner=owner,{self._options.columns}", self._options.encoding)
+        with caches.private():
+            return read_posts(source, options, Needs.ID).table.select("owner", "post_id")
 
-    def catalogue(self, posts: Source | None = None) -> Catalogue:
-        """Encodes a catalogue, or finds it in the cache. The result can be given as `catalog`."""
-        if isinstance(posts, Catalogue):
-            return posts
-        model = self.model
-        if posts is None:
-            table, key, source = model.posts, "training", "the training data"
-            encode: Callable[[], Encoded] = model.encoded_posts
+    def histories(self, history: Source, items: Items, owner: str | None = None) -> Histories:
+        if isinstance(history, list | tuple):
+            history = lists.with_owner(history, owner, self._options.columns)
+        with caches.private():
+            listed = (items.posts, lambda: items.candidates.posts)
+            found = histories.of_features(self.model, self.features(history), listed)
+        return found if owner is None else found.of([owner])
+
+    @functools.cached_property
+    def known(self) -> Histories:
+        return histories.of_training_data(self.model)
+
+    def items_for(self, catalog: Source, request: Request) -> Items:
+        items = self.catalogue(catalog).items
+        is_short = not all(map(items.columns.has, request.named_columns))
+        return self._default_items_with_columns if catalog is None and is_short else items
+
+    def answer(
+        self, history: Source, owner: str | None, items: Items, request: Request
+    ) -> tuple[Histories, pl.DataFrame]:
+        """The histories as they were read, and the recommendations."""
+        if owner is None and self._is_a_name(history):
+            history, owner = None, history
+        owner = None if owner is None else str(owner)
+        if history is None and owner in self._known_owners:
+            found = self.known.of([str(owner)])
+        elif history is None or (
+            hasattr(history, "__len__") and not is_named(history) and not len(history)
+        ):
+            found = histories.empty(self.model)
         else:
-            features = self.features(posts, Needs.CONTENT)
-            table, source = features.table.select(POST_COLUMNS), features.source
-            key = model.encoding_key(table, features.notes.get("stamp"))
-            path = cache_entry("catalogues", f"{key}.npy")
-            encode = functools.partial(model.encoded, path, lambda: model.inputs(features))
-        if self._last is None or self._last.key != key:
-            readable = model.readable(table).to_numpy()
-            if not readable.any():
-                raise InputError(f"No post of {source} can be ranked. {model.reads}")
-            placed = model.scorer.place(encode(), readable)
-            self._last = Catalogue(table, placed, key, np.flatnonzero(~readable))
-        if count := len(self._last.unreadable):
-            _log.warning(f"Left out of {source}: {count:,} (nothing that the model reads)")
-        return dataclasses.replace(self._last, posts=table)
+            found = self.histories(history, items, owner)
+        owners = found.timeline["owner"].unique(maintain_order=True)
+        if owners.is_empty():
+            if not request.popular:
+                raise InputError(
+                    f"There are no posts{f' of {quoted(owner)}' * bool(owner)} to recommend from. "
+                    "Give a history or a known owner, or ask for popular items with --popular."
+                )
+            owners = pl.Series([owner or ONLY_OWNER])
+        return found, recommendations(self.model, found, owners, items, request, lambda: self.known)
 
-    def recommend_table(
-        self, history: Histories, catalogue: Catalogue, top: int, explain: bool = False
-    ) -> pl.DataFrame:
-        _require_top(top)
-        groups, sets = histories.sets_of(self.model, history)
-        # A brand's other posts are what its protocol asks to find.
-        is_brand = self.model.config.protocol == BRANDS
-        own = self.model.posts.filter("trained") if is_brand else None
-        by_id = self.model.description.is_shared
-        banned = rows_by_owner(
-            groups["owner"], excluded(history.posts, catalogue.posts, own, by_id)
-        )
-        found = top_k(self.model.scorer, sets, catalogue.candidates, banned, top, explain)
-        owner, rank = np.nonzero(found.posts >= 0)
-        chosen = catalogue.posts[found.posts[owner, rank]]
-        table = pl.DataFrame(
-            {
-                "owner": groups["owner"].gather(owner),
-                "rank": rank + 1,
-                "post_id": chosen["post_id"],
-                "score": found.scores[owner, rank],
-                "title": chosen["title"],
-                "image": chosen["image"],
-            }
-        )
-        if not explain:
-            return table
-        shares: list[list[float]] = [
-            [] if (each := found.shares[o]) is None else each[:, r].tolist()
-            for o, r in zip(owner, rank, strict=True)
-        ]
-        return table.with_columns(
-            hashtags=chosen["hashtags"],
-            history=groups["post_id"].gather(owner),
-            shares=pl.Series(shares, dtype=pl.List(pl.Float32)),
-        )
+    def owner_vectors(self, history: Source, catalog: Source = None) -> pl.DataFrame:
+        found = self.histories(history, self.catalogue(catalog).items)
+        owners, sets = histories.sets_of(self.model, found)
+        return vectors.of_owners(self.model, owners["owner"], sets)
 
-    def owners_table(
-        self, posts: Catalogue, history: PostFeatures | None, top: int
-    ) -> pl.DataFrame:
-        _require_top(top)
-        known = (
-            histories.of_training_data(self.model)
-            if history is None
-            else self.histories(history, posts)
-        )
+    def owners_table(self, posts: Items, history: Source, top: int) -> pl.DataFrame:
+        require_top(top)
+        known = self.known if history is None else self.histories(history, posts)
         groups, sets = histories.sets_of(self.model, known)
         best = np.zeros((0, len(posts.posts)), np.float32)
         owners = np.zeros(best.shape, int)
@@ -188,12 +223,46 @@ class Recommender:
                 "score": best.T.ravel(),
             }
         )
-        return table.filter(~np.isin(post, posts.unreadable))
+        return table.filter(posts.candidates.eligible[post])
 
+    @functools.cached_property
+    def _default_items(self) -> Items:
+        model = self.model
+        return Items.placed(model, listing(model.posts), model.encoded_posts, "the training data")
 
-def _require_top(top: int) -> None:
-    if top < 1:
-        raise InputError(f"top is {top}; ask for 1 or more.")
+    @functools.cached_property
+    def _default_items_with_columns(self) -> Items:
+        """A workdir does not keep the other columns of --data, so they are read from there."""
+        items, model = self._default_items, self.model
+        place = model.description.items or model.data
+        if not (is_table(place) and files.locate(place).exists()):
+            return items
+        table = read_posts(place, catalogue_options(model.training_options), Needs.CONTENT).table
+        own = table.select("post_id", *(name for name in own_columns.GROUPS if name in table))
+        posts = items.posts.select(POST_COLUMNS).join(own, "post_id", "left", maintain_order="left")
+        return Items(posts, items.candidates)
+
+    @functools.cached_property
+    def _known_owners(self) -> set[str]:
+        owned = self.model.posts if self.model.interactions is None else self.model.interactions
+        return set(owned["owner"].unique())
+
+    def _is_a_name(self, history: Source) -> bool:
+        if isinstance(history, int):
+            return True
+        return (
+            isinstance(history, str)
+            and history in self._known_owners
+            and not Path(history).is_file()
+        )
+
+    def _warm_up_ranking(self, items: Items) -> None:
+        nothing = Ragged.from_lengths(np.zeros(1, int), np.zeros(0))
+        for size in REQUEST_SET_SIZES:
+            members = Ragged.from_lengths(np.array([size]), np.zeros(size))
+            owner, ages = pl.Series(self.model.owners[:1]), np.zeros((size, 2), np.float32)
+            sets = histories.as_sets(self.model, items.candidates.posts[:1], members, owner, ages)
+            top_k(self.model.scorer, sets, items.candidates, nothing, 1, explain=True)
 
 
 def _like(table: pl.DataFrame, *given: Source) -> Any:

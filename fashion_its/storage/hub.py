@@ -6,6 +6,7 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from fashion_its.errors import InputError
+from fashion_its.storage.caches import file_stamps
 
 DINOV2 = "facebook/dinov2-small"
 SIGLIP = "google/siglip-base-patch16-224"
@@ -51,6 +52,14 @@ def pinned_name(model: str) -> str | None:
     """Its name among `REVISIONS`, if it is one of those at that revision."""
     name, revision = _name_and_revision(model)
     return name if REVISIONS.get(name) == revision and not Path(model).is_dir() else None
+
+
+def version(model: str) -> str:
+    """Changes with the model's files, unless it follows a branch of the hub."""
+    if (folder := Path(model).expanduser()).is_dir():
+        return file_stamps(sorted(folder.rglob("*")))
+    name, revision = _name_and_revision(model)
+    return revision if pinned_name(model) else f"{name}@{revision}"
 
 
 def stage(folder: Path | str, models: Iterable[str] = tuple(REVISIONS)) -> None:

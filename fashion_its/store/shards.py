@@ -135,7 +135,13 @@ def _pack_words(
     return words, WordCapacity(ends[-1], is_first.sum())
 
 
-def host_batch(features: PostFeatures, start: int, posts: int, tokens: dict[str, int]) -> Batch:
+def host_batch(
+    features: PostFeatures,
+    start: int,
+    posts: int,
+    tokens: dict[str, int],
+    any_vocabulary: bool = False,
+) -> Batch:
     """Consecutive posts as a batch on the host, padded to `posts` and each field's `tokens`."""
     start, stop = min(start, len(features)), min(start + posts, len(features))
     words = {}
@@ -144,7 +150,7 @@ def host_batch(features: PostFeatures, start: int, posts: int, tokens: dict[str,
         offsets, capacity = lists.offsets[start : stop + 1], tokens[field]
         distinct, word = np.unique(lists.ids[offsets[0] : offsets[-1]], return_inverse=True)
         post = np.repeat(np.arange(stop - start), np.diff(offsets))
-        most = min(capacity, bucket(len(features.word_table), 256))
+        most = capacity if any_vocabulary else min(capacity, bucket(len(features.word_table), 256))
         words[field] = Words(
             pad_rows(features.word_table[distinct], most),
             pad_rows(word.astype(np.int32), capacity),

@@ -30,9 +30,9 @@ _DISPATCH_SECONDS = 2.0  # Long enough to hide the host, short enough to answer 
 _TRIAL_STEPS = 5  # of the second dispatch, which is timed and may be profiled
 
 
-def run(job: Job, folder: Workdir, description: Description) -> None:
-    """Takes the run in `folder` from its last checkpoint to its last step."""
-    mesh, state = device_mesh(), jax.device_get(job.first_state())
+def run(job: Job, folder: Workdir, description: Description, first: State | None = None) -> None:
+    """Takes the run in `folder` from its last checkpoint, or from `first`, to its last step."""
+    mesh, state = device_mesh(), first or jax.device_get(job.first_state())
     with contextlib.ExitStack() as stack:
         recorder: Any = hosts.on_first(lambda: stack.enter_context(Recorder(folder, description)))
         resumed = hosts.on_first(lambda: recorder.resume(job, state))

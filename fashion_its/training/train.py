@@ -8,7 +8,7 @@ import numpy as np
 import polars as pl
 
 from fashion_its.configs import Config
-from fashion_its.datasets import synthetic
+from fashion_its.datasets import sources, synthetic
 from fashion_its.errors import InputError
 from fashion_its.features.arrays import PostFeatures
 from fashion_its.features.identity import data_digest
@@ -17,11 +17,14 @@ from fashion_its.storage import files, locks
 from fashion_its.store import splits
 from fashion_its.training import loop
 from fashion_its.training.job import Job
+from fashion_its.training.warm_start import warm_start
 from fashion_its.workdir import recipe
 from fashion_its.workdir.folder import (
+    DATA,
     FORMAT_VERSION,
     INTERACTIONS,
     POSTS,
+    WEIGHTS,
     Description,
     Workdir,
     rows_of_run,
@@ -33,18 +36,19 @@ _log = logging.getLogger(__name__)
 
 def train(
     config: Config,
-    data: files.Location,
+    data: sources.Source,
     workdir: files.Location,
     features: PostFeatures | None = None,
     catalogue: bool = True,
     version: int = FORMAT_VERSION,
-    items: files.Location | None = None,
+    items: sources.Source = None,
+    init_from: files.Location | None = None,
 ) -> Trained:
     """Trains, or resumes, the run in `workdir`. `features` spares reading `data` again.
 
     Without `catalogue`, the training posts are encoded only when they are first recommended.
     `version` is the format by whose rules a new run reads its posts.
-    `items` describes the ids in `data`.
+    `items` describes the ids in `data`. A new run starts from the weights in `init_from`.
     """
     config, folder = recipe.pinned(config), Workdir(workdir)
     begun = hosts.together(lambda: folder.describe() if folder.exists() else None)
@@ -52,23 +56,33 @@ def train(
         version = begun.begun_under
     else:
         recipe.check_names(config)
+    older = None
+    if init_from and not hosts.gather(bool(begun) and (folder.path / WEIGHTS).exists())[0]:
+        older = hosts.together(lambda: Trained(init_from))
     features = features or recipe.load_features(data, config, version, items)
-    place = os.fspath(data if synthetic.is_synthetic(data) else files.locate(data))
+    is_named = sources.is_named(data) and (items is None or sources.is_named(items))
+    place = (
+        os.fspath(data if synthetic.is_synthetic(data) else files.locate(data)) if is_named else ""
+    )
     split = hosts.together(lambda: _stored_split(folder, begun, config, features))
     job = Job(config, features, split, begun.order if begun else None)
     description = Description(
         *(config, place, data_digest(features), job.modalities, job.width, job.steps, version),
         plug_ins=recipe.code_digests(config),
         features=features.notes.get("stamp", ""),
-        items=os.fspath(files.locate(items)) if items else "",
+        items=os.fspath(files.locate(items)) if is_named and items else "",
         is_shared=job.is_shared,
         order=job.order,
     )
+    first = warm_start(job, older) if older else None
     with locks.exclusive(folder.path):
         hosts.on_first(lambda: _require_free(folder, begun, description))
+        if not is_named:
+            options = recipe.table_options(config)
+            hosts.on_first(lambda: sources.keep(features, folder.path / DATA, options))
         _log.info(splits.describe(job.posts))
         _log.info(platforms.describe_devices())
-        loop.run(job, folder, description)
+        loop.run(job, folder, description, first)
         trained = Trained(workdir)
         if catalogue:
             trained.encoded_posts(job.inputs, download=False)

@@ -13,17 +13,27 @@ from fashion_its.configs.loading import all_presets, flatten, presets_of, unflat
 from fashion_its.configs.settings import Affects, keys_that_affect
 from fashion_its.errors import InputError
 from fashion_its.features import identity, word_vectors
-from fashion_its.features.arrays import FeatureSettings, PostFeatures, Rows
+from fashion_its.features.arrays import FeatureSettings, PostFeatures, Rows, with_text_vector
 from fashion_its.models.base import Statistics
 from fashion_its.models.method import Variables
-from fashion_its.posts import SCHEMA
+from fashion_its.posts import SCHEMA, own_columns
 from fashion_its.storage import files
 from fashion_its.workdir.modalities import Modalities
 
 FORMAT_VERSION = 2
-POST_COLUMNS = ("owner", "post_id", "title", "hashtags", "image", "content", "photo", "has_image")
+POST_COLUMNS = (
+    "owner",
+    "post_id",
+    "title",
+    "hashtags",
+    "image",
+    "content",
+    "photo",
+    "has_image",
+    "text_vector",
+)
 WEIGHTS, FITTED, POSTS = "model.safetensors", "run-inputs.safetensors", "run-posts.parquet"
-INTERACTIONS = "run-interactions.parquet"
+INTERACTIONS, DATA = "run-interactions.parquet", "run-data"
 
 
 @dataclasses.dataclass(frozen=True)
@@ -31,7 +41,7 @@ class Description:
     """run.json: what was trained on what."""
 
     config: Config
-    data: str  # where it was
+    data: str  # where it was; empty if it was in memory, and is kept in the workdir
     digest: str  # of the posts, wherever they are
     modalities: Modalities
     width: int  # of an encoded post
@@ -101,7 +111,7 @@ class Workdir:
 
     def read_posts(self) -> pl.DataFrame:
         """The posts that the run was given, with their `part` and whether they are `trained` on."""
-        posts = self.read_table(POSTS)
+        posts = with_text_vector(self.read_table(POSTS))
         if "position" not in posts:
             posts = posts.with_columns(
                 position=pl.int_range(pl.len()), time=pl.lit(None, SCHEMA["time"])
@@ -144,7 +154,9 @@ class Workdir:
             posts = features.table.with_columns(part=pl.lit("train"), trained=is_trained)
         else:
             posts = posts.sort("at")
-        kept = posts.select(*POST_COLUMNS, "time", "position", "part", "trained")
+        # Those of a table of posts might say something private of their owners.
+        own = [name for name in own_columns.GROUPS if name in posts and description.is_shared]
+        kept = posts.select(*POST_COLUMNS, "time", "position", "part", "trained", *own)
         files.write_table(self.path / POSTS, kept)
 
     def publish(self, variables: Variables) -> None:

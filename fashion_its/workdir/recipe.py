@@ -13,7 +13,7 @@ from fashion_its.configs import Config, load_config, override
 from fashion_its.configs.loading import flatten
 from fashion_its.datasets import sources, synthetic
 from fashion_its.errors import InputError
-from fashion_its.features import extract, identity, taste_inputs, word_vectors
+from fashion_its.features import extract, identity, word_vectors
 from fashion_its.features.arrays import GIVEN, FeatureSettings, PostFeatures, Rows
 from fashion_its.features.transforms import TRANSFORMS, Transform
 from fashion_its.models.base import Encoder, Statistics
@@ -29,9 +29,9 @@ from fashion_its.workdir.modalities import Modalities
 _log = logging.getLogger(__name__)
 
 
-def config_for(source: sources.Source, name: str, overrides: Mapping[str, Any]) -> Config:
+def config_for(source: sources.Source, name: str | Config, overrides: Mapping[str, Any]) -> Config:
     """A config in which the features of the data outrank the preset's, but not the overrides."""
-    config = load_config(name)
+    config = load_config(name) if isinstance(name, str) else name
     found: dict[str, str] = {}
     if synthetic.is_synthetic(source):  # Made-up words need no downloads.
         reads_words = config.features.word_vectors or overrides.get("model.encoder") == "fusion"
@@ -40,6 +40,10 @@ def config_for(source: sources.Source, name: str, overrides: Mapping[str, Any]) 
     elif stored := sources.stored_settings(source):
         found = {k: v for k, v in vars(stored).items() if v not in ("", GIVEN)}
         found = {k: v for k, v in found.items() if config.features[k] or k == "label_maps"}
+        if stored.image != "whole":
+            del found["photo_model"]
+        if stored.image != "garments" and stored.of_sentences[1] != stored.recipe:
+            del found["recipe"]  # Nothing that it holds depends on that.
     config = override(config, {f"features.{key}": value for key, value in found.items()})
     config = override(config, overrides)
     if "train.epochs" in overrides and config.train.steps:
@@ -53,7 +57,7 @@ def pinned(config: Config) -> Config:
     config.features.word_vectors = word_vectors.resolve(config.features.word_vectors)
     for section, key in (("model", "encoder"), ("model", "metric"), ("train", "objective")):
         config[section][key] = plug_ins.anchored(config[section][key])
-    for key in ("word_vectors", "sentences", "label_maps"):
+    for key in ("word_vectors", "sentences", "photo_model", "label_maps"):
         if config.features[key] and Path(config.features[key]).is_dir():
             config.features[key] = str(Path(config.features[key]).resolve())
     if config.table.photos and Path(config.table.photos).is_dir():
@@ -88,8 +92,11 @@ def load_features(
     """The posts to train on, as a run that was begun under this format version reads them."""
     options = table_options(config, source, version)
     sources.require_usable_options(source, options)
-    features = sources.load_features(source, feature_settings(pinned(config)), options, items=items)
+    settings = feature_settings(pinned(config))
+    features = sources.load_features(source, settings, options, items=items)
     extract.require_photos(features)
+    if version == 1 and features.settings.sentences == GIVEN:  # It did not read text_features.
+        features = extract.as_computed(features, dataclasses.replace(settings, image=""))
     return identity.as_version_1(features) if version == 1 else features
 
 
@@ -103,6 +110,8 @@ def split_posts(features: PostFeatures, config: Config) -> pl.DataFrame:
 
 def modalities_of(features: PostFeatures, trained: Rows, config: Config) -> Modalities:
     allowed = config.model.images, config.model.hashtags, config.model.titles
+    if transform_of(build_encoder(config)).needs_both:
+        return Modalities.of_joint_space(features, feature_settings(config), *allowed)
     return Modalities.of(features, trained, feature_settings(config), *allowed)
 
 
@@ -139,10 +148,9 @@ def build_method(
     encoder = build_encoder(config, fitted)
     channels = encoder.learned_channels + transform_of(encoder).widths(fitted) if fitted else ()
     offered = {"owners": owners, "width": width, "channels": channels}
-    if fitted and taste_inputs.is_of_shared_items(fitted):
+    offered |= transform_of(encoder).facts(fitted) if fitted else {}
+    if offered.get("shares_items"):
         offered["recent_purchases"] = config.train.set_size
-    if fitted:
-        offered["photo_channel"] = transform_of(encoder).photo_channel(fitted)
     metric = registry.build(
         "model.metric", config.model.metric, config.model.options.to_dict(), offered
     )

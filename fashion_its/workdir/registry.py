@@ -12,6 +12,7 @@ from fashion_its.models.base import Encoder, Metric
 from fashion_its.models.channel_mix import ChannelMix
 from fashion_its.models.frozen import FrozenChannels, FrozenPhotos, PhotoTower
 from fashion_its.models.fusion import GatedFusion
+from fashion_its.models.joint import JointEncoder, JointMetric
 from fashion_its.models.taste_encoder import TasteEncoder
 from fashion_its.models.taste_metric import TasteMetric
 from fashion_its.workdir import plug_ins
@@ -25,6 +26,7 @@ def _weighted(u: bool, v: bool, t: bool) -> tuple[type, dict[str, Any]]:
 
 ENCODERS: Table = {
     "taste": (TasteEncoder, {}),
+    "joint": (JointEncoder, {}),
     "channels": (FrozenChannels, {}),
     "fusion": (GatedFusion, {}),
     "tower": (PhotoTower, {}),
@@ -33,6 +35,7 @@ ENCODERS: Table = {
 }
 METRICS: Table = {
     "taste": (TasteMetric, {}),
+    "joint": (JointMetric, {}),
     "mix": (ChannelMix, {}),
     "nearest": (set_metrics.Nearest, {}),
     "average": _weighted(u=False, v=False, t=False),

@@ -7,6 +7,7 @@ from collections.abc import Callable
 from typing import Any
 
 import jax
+import numpy as np
 import polars as pl
 import safetensors.numpy
 from etils import epath
@@ -14,8 +15,10 @@ from flax import traverse_util
 
 from fashion_its.datasets import sources
 from fashion_its.errors import InputError
-from fashion_its.features import extract, identity, word_vectors
-from fashion_its.features.arrays import PostFeatures
+from fashion_its.features import extract, identity, ngrams, word_vectors
+from fashion_its.features.arrays import GIVEN, PostFeatures
+from fashion_its.features.chunks import cached_rows
+from fashion_its.features.photos.extraction import kind_of
 from fashion_its.posts import Needs, TableOptions
 from fashion_its.ranking.scorer import Encoded, Scorer
 from fashion_its.runtime import hosts
@@ -23,7 +26,7 @@ from fashion_its.runtime.mesh import device_mesh
 from fashion_its.storage import files
 from fashion_its.storage.caches import cache_entry, can_write, fingerprint
 from fashion_its.workdir import recipe
-from fashion_its.workdir.folder import FITTED, INTERACTIONS, WEIGHTS, Workdir, rows_of_run
+from fashion_its.workdir.folder import DATA, FITTED, INTERACTIONS, WEIGHTS, Workdir, rows_of_run
 
 _log = logging.getLogger(__name__)
 _DIGEST_LENGTH = 16
@@ -83,7 +86,7 @@ class Trained:
         word_vectors.carry(settings.word_vectors, source=self.workdir.path)
         sources.require_usable_options(source, options, strict=False)
         features = sources.load_features(source, settings, options, needs, items)
-        features = extract.from_photos_only(features, settings)
+        features = extract.as_computed(features, settings)
         if self.description.begun_under == 1:
             return identity.as_version_1(features)
         if self.modalities.image_width and self.modalities.image_dtype == "bfloat16":
@@ -95,14 +98,17 @@ class Trained:
         return features
 
     @property
+    def data(self) -> str:
+        """Where the training data is."""
+        return self.description.data or str(self.workdir.path / DATA)
+
+    @property
     def training_options(self) -> TableOptions:
-        return recipe.table_options(
-            self.config, self.description.data, self.description.begun_under
-        )
+        return recipe.table_options(self.config, self.data, self.description.begun_under)
 
     def training_features(self) -> PostFeatures:
         """The training data, read again, in the order of `posts`."""
-        data = self.description.data
+        data = self.data
         try:
             features = self.features(
                 data, self.training_options, items=self.description.items or None
@@ -121,6 +127,16 @@ class Trained:
         if rows is None:
             return None
         return features if (rows[1:] > rows[:-1]).all() else features.take(rows)
+
+    def warm_up_features(self) -> None:
+        """Loads and compiles the backbones."""
+        from fashion_its.features import sentences
+
+        settings = self.modalities.settings
+        if settings.sentences not in ("", GIVEN):
+            sentences.warm_up(settings.sentences, settings.recipe)
+        if settings.image not in ("", GIVEN):
+            kind_of(settings).warm_up(settings)
 
     def inputs(self, features: PostFeatures) -> PostFeatures:
         return self._transform.transform(self.modalities.select(features), self.fitted)
@@ -149,14 +165,43 @@ class Trained:
             "with --config.table.columns."
         )
 
+    @property
+    def _encoding(self) -> tuple[Any, Any]:
+        """All that decides a post's encoding, but for the post and its features."""
+        model = self._weights_digest, self.config.model.to_dict(), self._encoder_code
+        modalities = {k: v for k, v in vars(self.modalities).items() if k != "text_width"}
+        return model, (self.config.precision, self.description.begun_under, modalities)
+
+    def encodes_like(self, other: "Trained") -> bool:
+        return other is self or other._encoding == self._encoding
+
+    def encode_items(self, features: PostFeatures) -> np.ndarray:
+        """Encodes those that the cache lacks. All hosts must call this together."""
+        table = features.table
+        # Version 1's `content` does not tell where a title ends.
+        keys = (
+            ngrams.scramble(table["content"].to_numpy()) + table["title"].str.len_bytes().to_numpy()
+        )
+        if self._knows_ids:
+            keys = (
+                keys
+                + identity.id_digests(table) * table["post_id"].is_in(self._trained_ids).to_numpy()
+            )
+        stamp = extract.settings_stamp(self.modalities.settings)
+        name = f"encoded-{fingerprint(*self._encoding, stamp)}"
+
+        def encode(rows: np.ndarray) -> np.ndarray:
+            return self.scorer.encode(self.inputs(features.take(rows)))
+
+        like = self.scorer.encoded_like(self.inputs(features.take(np.arange(1))))
+        return cached_rows(name, keys, *like, encode, together=True)
+
     def encoding_key(self, posts: pl.DataFrame, features_stamp: str | None) -> str:
         """A digest of all that decides these posts' encodings."""
-        model = self._weights_digest, self.config.model.to_dict(), self._encoder_code
-        reading = self.config.precision, self.description.begun_under, vars(self.modalities)
         rows = identity.rows_digest(posts)
         if self._knows_ids:
             rows += hashlib.sha256(posts.select("post_id").write_csv().encode()).hexdigest()
-        digest = fingerprint(model, reading, rows, features_stamp)
+        digest = fingerprint(*self._encoding, rows, features_stamp)
         return digest[:_DIGEST_LENGTH]
 
     def encoded(

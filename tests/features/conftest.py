@@ -6,4 +6,4 @@ from tests.features.drawn import parse_by_brightness
 
 @pytest.fixture
 def quick_parser(monkeypatch):
-    monkeypatch.setattr(parsing, "shipped_parser", lambda: parse_by_brightness)
+    monkeypatch.setattr(parsing, "shipped_parser", lambda recipe=None: parse_by_brightness)

@@ -90,7 +90,7 @@ def test_the_crop_is_the_parsers_and_a_product_shot_stays_whole(tmp_path, monkey
     chances = np.zeros((len(CLASS_NAMES), 8, 8), np.float32)
     chances[BODY], chances[1, 4:6, 3:5] = 0.5, 1  # The garment is a small part of the person.
     parse = parsing.Parse(True, (6, 5, 28, 43), chances)
-    monkeypatch.setattr(parsing, "shipped_parser", lambda: lambda pictures: [parse])
+    monkeypatch.setattr(parsing, "shipped_parser", lambda recipe=None: lambda pictures: [parse])
     parse_folder(tmp_path / "in", tmp_path / "out")
     assert box_around(classes(tmp_path / "out", photo) > 0, SIZE) == parse.box
     parse = parsing.Parse(False, (0, 0, *SIZE), chances)

@@ -13,7 +13,7 @@ from fashion_its.features.photos import whole as whole_photos
 from fashion_its.features.photos.decoding import load_photo
 from fashion_its.features.photos.extraction import photo_features
 from fashion_its.features.photos.labels import BODY, CLASS_NAMES, GARMENTS, LABEL_NAMES
-from fashion_its.features.photos.parser import HEAD_FILE
+from fashion_its.features.photos.parser import head_file
 from fashion_its.features.photos.parser.people import best_person
 from fashion_its.features.photos.regions import Canvas, region_means
 from tests.features.drawn import ON_SHIRT, ON_TROUSERS, ON_WALL, person, unsign
@@ -113,23 +113,23 @@ def test_extraction_resumes_notices_changes_and_lists_what_it_cannot_read(
     (tmp_path / "4.png").write_text("no photo")
     described, describe = [], whole_photos.describe
 
-    def dying(photos):
+    def dying(photos, settings):
         if len(described) == 1:
             described.append(0)
             raise KeyboardInterrupt
         described.append(len(photos))
-        return describe(photos)
+        return describe(photos, settings)
 
     monkeypatch.setattr(extraction, "CHUNK_PHOTOS", 2)
     monkeypatch.setattr(whole_photos, "describe", dying)
     with pytest.raises(KeyboardInterrupt):
-        photo_features(paths, "whole")
-    found = photo_features(paths, "whole")
+        photo_features(paths, FeatureSettings("whole"))
+    found = photo_features(paths, FeatureSettings("whole"))
     assert described == [2, 0, 2]
     assert found.readable.tolist() == [True] * 4 + [False]
     assert list(found.problems) == paths[4:]
     sideways(picture(0), paths[1])
-    changed = photo_features(paths, "whole").values[:]
+    changed = photo_features(paths, FeatureSettings("whole")).values[:]
     np.testing.assert_allclose(changed[1], changed[0], atol=1e-3)
     assert np.abs(found.values[:][1] - changed[1]).max() > 0.1
 
@@ -155,7 +155,7 @@ def test_garments_from_label_maps_greyscale_outfits_and_products(tmp_path, untra
     for name in ("a", "grey"):
         Image.fromarray(lip).save(tmp_path / "maps" / f"{name}.png")
     paths = [str(tmp_path / f"{name}.png") for name in ("a", "grey", "bag")]
-    found = photo_features(paths, "garments", label_maps=str(tmp_path / "maps"))
+    found = photo_features(paths, FeatureSettings("garments", str(tmp_path / "maps")))
     regions = found.values[:].reshape(3, 11, 192)
     assert np.array(GARMENTS)[regions[0].any(axis=1)].tolist() == ["upper", "pants"]
     assert found.greyscale.tolist() == [False, True, False]
@@ -187,10 +187,11 @@ def test_parse_labels_a_person_and_its_maps_give_the_parsers_features(
     overlay = np.asarray(Image.open(out / "overlays" / "one.jpg"), int)
     assert overlay[ON_TROUSERS].argmax() == 1  # The blue jeans are tinted green.
     assert np.abs(overlay[ON_WALL] - np.asarray(person())[ON_WALL]).max() < 20
-    assert HEAD_FILE.stat().st_size < 5e6
+    assert head_file().stat().st_size < 5e6
 
     def shirt_and_trousers(**maps):
-        return photo_features([str(photo)], "garments", **maps).values[:].reshape(11, -1)[[0, 4]]
+        settings = FeatureSettings("garments", recipe=RECIPE, **maps)
+        return photo_features([str(photo)], settings).values[:].reshape(11, -1)[[0, 4]]
 
     own = shirt_and_trousers()
     assert np.linalg.norm(shirt_and_trousers(label_maps=str(out)) - own) < 0.03 * np.linalg.norm(

@@ -15,8 +15,8 @@ ACCELERATOR_FACTOR = 8
 class Network:
     """`apply(weights, batch)`, called with a list of examples and giving a list of results.
 
-    An example is a pytree of arrays. Each shape runs at its own batch size or, in a call with only a
-    few examples, at one a device. It thus compiles twice at most.
+    An example is a pytree of arrays. Each shape runs at its own batch size or, in a call with only
+    a few examples, at one a device. It thus compiles twice at most.
     """
 
     def __init__(

@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax.typing import DTypeLike
-from jaxtyping import Array, Bool, Float, Int, UInt8
+from jaxtyping import Array, Float, Int, UInt8
 from PIL import Image
 
 from fashion_its.features.backbones import checkpoints, transformer
@@ -105,43 +105,19 @@ def to_patches(photo: Image.Image, model: str) -> UInt8[np.ndarray, "patches pix
     return pixels.reshape(count, patch, count, -1).swapaxes(1, 2).reshape(count**2, -1)
 
 
-def photo_states(
-    weights: PhotoWeights,
-    patches: UInt8[Array, "batch patches pixels"],
-    dtype: DTypeLike,
-    model: str,
-) -> Float[Array, "batch patches width"]:
-    heads = settings(model, "vision")["num_attention_heads"]
-    x = dense(patches / 127.5 - 1, weights.projection, dtype) + weights.positions
-    return layer_norm(
-        _through(weights.layers, x, heads, dtype), weights.pooling.attention_norm, EPSILON
-    )
-
-
 def photo_vectors(
     weights: PhotoWeights,
     patches: UInt8[Array, "batch patches pixels"],
     dtype: DTypeLike,
     model: str,
 ) -> Float[Array, "batch width"]:
-    x = photo_states(weights, patches, dtype, model)
-    return pooled(weights, x, jnp.ones((len(x), 1, x.shape[1]), bool), dtype, model)[:, 0]
-
-
-def pooled(
-    weights: PhotoWeights,
-    x: Array,
-    regions: Bool[Array, "batch regions patches"],
-    dtype: DTypeLike,
-    model: str,
-) -> Array:
-    heads = settings(model, "vision")["num_attention_heads"]
-    probe = jnp.broadcast_to(weights.probe, (*regions.shape[:2], x.shape[2]))
-    return _with_mlp(
-        weights.pooling,
-        transformer.attention(x, regions, weights.pooling, heads, dtype, probe),
-        dtype,
-    )
+    heads, pooling = settings(model, "vision")["num_attention_heads"], weights.pooling
+    x = dense(patches / 127.5 - 1, weights.projection, dtype) + weights.positions
+    x = layer_norm(_through(weights.layers, x, heads, dtype), pooling.attention_norm, EPSILON)
+    probe = jnp.broadcast_to(weights.probe, (len(x), 1, x.shape[2]))
+    return _with_mlp(pooling, transformer.attention(x, None, pooling, heads, dtype, probe), dtype)[
+        :, 0
+    ]
 
 
 def text_vectors(

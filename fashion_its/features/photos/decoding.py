@@ -72,7 +72,7 @@ def open_image(path: str | Path) -> Iterator[tuple[Image.Image, int]]:
         image = Image.open(io.BytesIO(content), formats=FORMATS)
         if image.width * image.height > MAX_PIXELS:
             raise UnreadablePhoto(path, _TOO_LARGE)
-        yield image, int.from_bytes(hashlib.sha256(content).digest()[:8])
+        yield image, _digest(content)
     except (UnreadablePhoto, MemoryError):
         raise
     except Image.DecompressionBombError as error:
@@ -81,6 +81,19 @@ def open_image(path: str | Path) -> Iterator[tuple[Image.Image, int]]:
         raise UnreadablePhoto(path, f"it is not one of {', '.join(FORMATS)}") from error
     except Exception as error:  # Damaged files raise nearly anything in Pillow's decoders.
         raise UnreadablePhoto(path, getattr(error, "strerror", None) or str(error)) from error
+
+
+def file_digest(path: str) -> int:
+    """That of `open_image`, or 0 if it would not get so far."""
+    try:
+        is_read = Path(path).is_file() and Path(path).stat().st_size <= MAX_BYTES
+        return _digest(Path(path).read_bytes()) if is_read else 0
+    except OSError:
+        return 0
+
+
+def _digest(content: bytes) -> int:
+    return int.from_bytes(hashlib.sha256(content).digest()[:8])
 
 
 def _opaque_8_bit(image: Image.Image) -> Image.Image:

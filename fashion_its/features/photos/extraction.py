@@ -9,28 +9,28 @@ import os
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import jax
 import numpy as np
 from jaxtyping import Bool, UInt64
 
 from fashion_its.errors import InputError
-from fashion_its.features.arrays import LazyRows
-from fashion_its.features.photos.chunks import FACTS, Description, add_chunk, look_up
+from fashion_its.features.arrays import FeatureSettings, LazyRows
+from fashion_its.features.chunks import add_chunk, folders_for, look_up
+from fashion_its.features.photos.decoding import file_digest
+from fashion_its.features.photos.description import FACTS, Description
 from fashion_its.features.photos.label_maps import LabelMaps
-from fashion_its.features.photos.labels import GARMENTS
-from fashion_its.features.photos.parser import HEAD_FILE
-from fashion_its.features.photos.prefetch import loaded_blocks
+from fashion_its.features.photos.parser import head_file
+from fashion_its.features.photos.prefetch import in_threads, loaded_blocks
 from fashion_its.runtime import hosts
 from fashion_its.storage import files, hub
-from fashion_its.storage.caches import cache_dir, fingerprint
+from fashion_its.storage.caches import fingerprint
 
 logger = logging.getLogger(__name__)
 
-# Each kind is a module here, with `load` for one photo and `describe` for many.
-WIDTHS = {"whole": 2 * 384, "garments": len(GARMENTS) * (64 + 128)}
-# Raise a kind's number with any change to the code that alters its features.
-RECIPES = {"whole": 1, "garments": 1}
+# Each kind is a module here. Raise its number with any change to the code that alters its features.
+KINDS = {"whole": 1, "garments": 1}
 CHUNK_PHOTOS = 192
 
 
@@ -46,75 +46,95 @@ class PhotoFeatures:
     digest: UInt64[np.ndarray, " photos"]
 
 
-@functools.cache
-def photo_version(kind: str) -> str:
+def kind_of(settings: FeatureSettings) -> Any:
+    """The module with `width`, `load` for one photo, `describe` for many, and `warm_up`."""
+    if settings.image not in KINDS:
+        raise InputError(f"features.image is {settings.image!r}; use {' or '.join(KINDS)}.")
+    return importlib.import_module(f"{__package__}.{settings.image}")
+
+
+def photo_version(settings: FeatureSettings) -> str:
     """Changes whenever the features of an unchanged photo would."""
-    if kind not in WIDTHS:
-        raise InputError(f"features.image is {kind!r}; use {' or '.join(WIDTHS)}.")
-    parts = [WIDTHS[kind], RECIPES[kind], hub.REVISIONS[hub.DINOV2]]
+    kind, model = settings.image, settings.photo_model if settings.image == "whole" else hub.DINOV2
+    parts = [kind_of(settings).width(settings), KINDS[kind], hub.version(model)]
     if kind == "garments":
-        parts += [hub.REVISIONS[hub.VGG16], hashlib.sha256(HEAD_FILE.read_bytes()).hexdigest()]
+        parts += [hub.version(hub.VGG16), _head_digest(settings.recipe)]
     return f"{kind}-{fingerprint(*parts)}"
 
 
+@functools.cache
+def _head_digest(recipe: int) -> str:
+    return hashlib.sha256(head_file(recipe).read_bytes()).hexdigest()
+
+
 def photo_features(
-    paths: Sequence[str],
-    kind: str,
-    *,
-    label_maps: str = "",
-    label_scheme: str = "lip",
-    shared: files.Location | None = None,
+    paths: Sequence[str], settings: FeatureSettings, shared: files.Location | None = None
 ) -> PhotoFeatures:
-    """The features of `kind` for each path. The hosts divide the work in a `shared` folder."""
-    folder = files.locate(shared or cache_dir("photos")) / photo_version(kind)
-    folder.mkdir(parents=True, exist_ok=True)
-    maps = None
-    if label_maps and kind == "garments":
-        maps = LabelMaps(Path(label_maps).expanduser(), label_scheme, paths)
-    key_of = _keys(paths, maps)
+    """The features for each path. The hosts divide the work in a `shared` folder."""
+    version, maps = photo_version(settings), None
+    folders = [files.locate(shared) / version] if shared else folders_for(version, len(paths))
+    if settings.label_maps and settings.image == "garments":
+        maps = LabelMaps(Path(settings.label_maps).expanduser(), settings.label_scheme, paths)
+    # To know photos by their content, each host of a job would have to read them all.
+    distinct = list(dict.fromkeys(paths))
+    states = dict(
+        zip(distinct, in_threads(_file_state if shared else file_digest, distinct), strict=True)
+    )
+    key_of = _keys(states, maps)
     keys = np.array([key_of[path] for path in paths], np.uint64)
+    shape = (kind_of(settings).width(settings), np.dtype(np.float32), FACTS)
     problems: dict[str, str] = {}
 
     def compute(wanted: Bool[np.ndarray, " photos"]) -> None:
-        stored = look_up(folder, keys, WIDTHS[kind])[0]["key"] == keys
-        missing = list(dict.fromkeys(itertools.compress(paths, wanted & ~stored)))
-        for chunk in _described_chunks(missing, kind, maps, problems) if missing else []:
-            facts = [(key_of[path], digest, d.greyscale, d.garments) for path, digest, d in chunk]
-            add_chunk(folder, np.array(facts, FACTS), np.stack([d.values for _, _, d in chunk]))
+        stored = look_up(folders, keys, *shape)[0]["key"] == keys
+        missing = list({key_of[p]: p for p in itertools.compress(paths, wanted & ~stored)}.values())
+        for chunk in _described_chunks(missing, settings, maps, problems) if missing else []:
+            facts = [
+                (key_of[path] if shared or digest == states[path] else 0, digest, *d[1:])
+                for path, digest, d in chunk
+            ]
+            add_chunk(folders[0], np.array(facts, FACTS), np.stack([d.values for _, _, d in chunk]))
 
     mine = keys % np.uint64(jax.process_count()) == jax.process_index()
     compute(mine | (not shared))
     if shared:
         hosts.barrier()
-        files.refresh(folder / "chunk")
+        files.refresh(files.locate(folders[0]) / "chunk")
         compute(~mine)  # Only the photos that another host could not read are left.
-    facts, values = look_up(folder, keys, WIDTHS[kind])
-    problems = {path: problems[path] for path in key_of if path in problems}
+    facts, values = look_up(folders, keys, *shape)
+    reasons, readable = {key_of[path]: problems[path] for path in problems}, facts["key"] == keys
+    problems = {
+        path: reasons.get(key_of[path], "it changed while it was read")
+        for path in itertools.compress(paths, ~readable)
+    }
     columns = (facts[name].copy() for name in ("greyscale", "garments", "digest"))
-    return PhotoFeatures(values, problems, facts["key"] == keys, *columns)
+    return PhotoFeatures(values, problems, readable, *columns)
 
 
 def _described_chunks(
-    paths: Sequence[str], kind: str, maps: LabelMaps | None, problems: dict[str, str]
+    paths: Sequence[str],
+    settings: FeatureSettings,
+    maps: LabelMaps | None,
+    problems: dict[str, str],
 ) -> Iterator[list[tuple[str, int, Description]]]:
     """The path, digest and description of each readable photo, CHUNK_PHOTOS at a time."""
-    module = importlib.import_module(f"{__package__}.{kind}")
-    load = functools.partial(module.load, maps=maps) if maps else module.load
+    kind = kind_of(settings)
+    load = functools.partial(kind.load, settings=settings, **({"maps": maps} if maps else {}))
     for block in loaded_blocks(paths, load, CHUNK_PHOTOS, problems):
         digests, loaded = zip(*block.values(), strict=True)
-        yield list(zip(block, digests, module.describe(loaded), strict=True))
+        yield list(zip(block, digests, kind.describe(loaded, settings), strict=True))
 
 
-def _keys(paths: Sequence[str], maps: LabelMaps | None) -> dict[str, int]:
+def _keys(states: dict[str, Any], maps: LabelMaps | None) -> dict[str, int]:
     """Numbers that change when a photo or its label map does. Zero means `not stored`."""
     keys, unlabelled = {}, 0
-    for path in dict.fromkeys(paths):
-        state = _file_state(path)
+    for path, state in states.items():
+        parts = [state or path]
         if maps and (found := maps.find(path)):
-            state += (*found.numbering, *_file_state(found.path))
+            parts += [found.numbering, _file_state(found.path)]
         elif maps:
             unlabelled += 1
-        keys[path] = int(fingerprint(state)[:16], 16) or 1
+        keys[path] = int(fingerprint(parts)[:16], 16) or 1
     if maps and unlabelled:
         logger.warning(
             "%d of %d photos have no label map in %s; the built-in parser labels them.",

@@ -7,16 +7,17 @@ from typing import NamedTuple
 import numpy as np
 from PIL import Image
 
+from fashion_its.features.arrays import FeatureSettings
 from fashion_its.features.backbones import vgg
 from fashion_its.features.backbones.network import Network
-from fashion_its.features.photos.chunks import Description
 from fashion_its.features.photos.decoding import read_photo
+from fashion_its.features.photos.description import Description
 from fashion_its.features.photos.label_maps import LabelMaps
-from fashion_its.features.photos.labels import BODY, LABEL_NAMES
+from fashion_its.features.photos.labels import BODY, GARMENTS, LABEL_NAMES
 from fashion_its.features.photos.parser.parsing import DECODED_SIDE, Parse, shipped_parser
 from fashion_its.features.photos.parser.people import box_around
 from fashion_its.features.photos.prefetch import in_threads
-from fashion_its.features.photos.regions import Canvas, canvas_size, region_means
+from fashion_its.features.photos.regions import CANVASES, Canvas, canvas_size, region_means
 
 SMALLEST_REGION = 0.002  # of the crop: less is a speck of the parser's doubt
 GREY_CHROMA = 8  # of 255, allowing for JPEG noise
@@ -29,7 +30,11 @@ class Outfit(NamedTuple):
     given: Canvas | None  # from the user's label map
 
 
-def load(path: str, maps: LabelMaps | None = None) -> tuple[int, Outfit]:
+def width(settings: FeatureSettings) -> int:
+    return len(GARMENTS) * (64 + 128)
+
+
+def load(path: str, settings: FeatureSettings, maps: LabelMaps | None = None) -> tuple[int, Outfit]:
     picture, _, digest = read_photo(path, DECODED_SIDE)
     if maps is None or (found := maps.find(path)) is None:
         return digest, Outfit(picture, None)
@@ -40,12 +45,18 @@ def load(path: str, maps: LabelMaps | None = None) -> tuple[int, Outfit]:
     return digest, Outfit(picture, _canvas(crop, labels.resize(size, Image.Resampling.NEAREST)))
 
 
-def describe(outfits: Sequence[Outfit]) -> list[Description]:
+def describe(outfits: Sequence[Outfit], settings: FeatureSettings) -> list[Description]:
     unlabelled = [outfit.picture for outfit in outfits if outfit.given is None]
-    parses = shipped_parser()(unlabelled) if unlabelled else []
+    parses = shipped_parser(settings.recipe)(unlabelled) if unlabelled else []
     parsed = iter(in_threads(parsed_canvas, unlabelled, parses))
     canvases = [outfit.given or next(parsed) for outfit in outfits]
     return in_threads(_description, canvases, _network()(canvases))
+
+
+def warm_up(settings: FeatureSettings) -> None:
+    shipped_parser(settings.recipe).warm_up()
+    for size in CANVASES:
+        _network().warm_up(_canvas(Image.new("RGB", size), Image.new("L", size)))
 
 
 def parsed_canvas(picture: Image.Image, parse: Parse) -> Canvas:

@@ -29,7 +29,7 @@ def batches(name: str, frame: Any, columns: Columns) -> Iterator[Batch]:
         columns.refuse_repeats(name, list(map(str, frame.columns)))
     else:
         raise InputError(
-            f"Posts are a path or a pandas or polars data frame, not a {type(frame).__name__}."
+            f"Posts are a path, a list, or a data frame, not a {type(frame).__name__}."
         )
     for start in range(0, len(frame), BATCH_ROWS):
         rows = range(start + 1, min(start + BATCH_ROWS, len(frame)) + 1)
@@ -57,7 +57,9 @@ def parquet_batches(path: Path, columns: Columns) -> Iterator[Batch]:
             wanted = [
                 column.name
                 for column in file.schema_arrow
-                if columns.role(column.name) or _TELLING_TYPE.search(str(column.type))
+                if columns.role(column.name)
+                or _TELLING_TYPE.search(str(column.type))
+                or (columns.of_catalogue and not re.search("list", str(column.type)))
             ]
             # Rows that hold photos are read a few at a time.
             rows_that_fit = BATCH_BYTES * file.metadata.num_rows // path.stat().st_size

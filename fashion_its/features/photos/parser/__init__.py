@@ -2,4 +2,8 @@
 
 from pathlib import Path
 
-HEAD_FILE = Path(__file__).with_name("head.safetensors")
+from fashion_its.features.arrays import RECIPE
+
+
+def head_file(recipe: int = RECIPE) -> Path:
+    return Path(__file__).with_name(f"head-{recipe}.safetensors")

@@ -11,11 +11,12 @@ import numpy as np
 from jaxtyping import Array, Float, UInt8
 from PIL import Image
 
+from fashion_its.features.arrays import RECIPE
 from fashion_its.features.backbones import dinov2
 from fashion_its.features.backbones.network import Network
 from fashion_its.features.photos.labels import BODY
-from fashion_its.features.photos.parser import HEAD_FILE
 from fashion_its.features.photos.parser import head as heads
+from fashion_its.features.photos.parser import head_file
 from fashion_its.features.photos.parser.people import Box, best_person, box_around
 from fashion_its.features.photos.prefetch import in_threads
 from fashion_its.runtime.precision import compute_dtype
@@ -51,11 +52,11 @@ class Parse(NamedTuple):
 
 
 class Parser:
-    def __init__(self, head_file: Path) -> None:
+    def __init__(self, head: Path) -> None:
         dtype = compute_dtype()
         self._network = Network(
             functools.partial(_chances, dtype=dtype),
-            (dinov2.load(), heads.load_head(head_file)),
+            (dinov2.load(), heads.load_head(head)),
             cpu_batch_size,
         )
 
@@ -71,6 +72,10 @@ class Parser:
             parses[index] = parses[index]._replace(chances=chances)
         return parses
 
+    def warm_up(self) -> None:
+        for budget in (GLANCE, CLOSE_LOOK):
+            self._network.warm_up(dinov2.to_patches(Image.new("RGB", (64, 64)), budget))
+
     def _look(self, pictures: Sequence[Image.Image], budget: int) -> list[np.ndarray]:
         patches = in_threads(functools.partial(dinov2.to_patches, budget=budget), pictures)
         return [
@@ -80,8 +85,8 @@ class Parser:
 
 
 @functools.cache
-def shipped_parser() -> Parser:
-    return Parser(HEAD_FILE)
+def shipped_parser(recipe: int = RECIPE) -> Parser:
+    return Parser(head_file(recipe))
 
 
 def cpu_batch_size(patches: dinov2.Patches) -> int:
