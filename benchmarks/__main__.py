@@ -13,12 +13,13 @@ from benchmarks.timing import Row
 from fashion_its.cli.output import text_table
 from fashion_its.runtime.precision import compute_dtype
 from fashion_its.storage.caches import enable_compile_cache
+from fashion_its.storage.hub import SIGLIP
 from fashion_its.training.costs import matrix_rate
 
 ONLY = flags.DEFINE_list(
     "only",
     "steps,pcd,ranking,features,start_up",
-    "Also: small_step, large_batch, other_sizes, garments, learning.",
+    "Also: small_step, large_batch, other_sizes, garments, siglip, learning.",
 )
 POSTS = flags.DEFINE_integer("posts", 1_000_000, "The size of the catalogue.")
 SMALL = flags.DEFINE_bool("small", False, "Shrinks `large_batch`, to rehearse it.")
@@ -58,6 +59,7 @@ def sections() -> dict[str, list[Iterable[Row]]]:
         "features": [
             call(f"features.{name}") for name in ("whole_photos", "garment_regions", "texts")
         ],
+        "siglip": [call("features.whole_photos", SIGLIP), call("features.siglip_texts")],
         "start_up": [call("start_up.commands")],
         "learning": [call("learning.time_to_quality", DATA.value, Path(WORKDIR.value))],
     }

@@ -21,7 +21,8 @@ from benchmarks.peers.layers import DEVICE, FASTEST, autocast, tensor
 from benchmarks.timing import Row, compared, race
 from fashion_its.datasets.synthetic import synthetic_posts
 from fashion_its.features import sentences
-from fashion_its.features.backbones import vgg
+from fashion_its.features.arrays import FeatureSettings
+from fashion_its.features.backbones import siglip, vgg
 from fashion_its.features.backbones.pixels import normalise
 from fashion_its.features.photos import garments
 from fashion_its.features.photos.decoding import load_photo
@@ -52,10 +53,12 @@ def checked_race(path: str, ours: Any, peer: Any) -> list[Row]:
     return [row | {"least cosine": float(cosines.min())} for row in rows]
 
 
-def whole_photos() -> Iterator[Row]:
-    model, rng = pretrained(hub.DINOV2), np.random.default_rng(0)
+def whole_photos(name: str = hub.DINOV2) -> Iterator[Row]:
+    model, rng, is_siglip = pretrained(name), np.random.default_rng(0), name == hub.SIGLIP
+    settings = FeatureSettings("whole", photo_model=name)
+    count, side = (PHOTOS // 4, 224) if is_siglip else (PHOTOS, 168)
     with tempfile.TemporaryDirectory() as folder:
-        paths = [f"{folder}/{number}.jpg" for number in range(PHOTOS)]
+        paths = [f"{folder}/{number}.jpg" for number in range(count)]
         for path in paths:
             Image.fromarray(rng.integers(256, size=(9, 9, 3), dtype="u1")).resize((480, 480)).save(
                 path
@@ -63,21 +66,24 @@ def whole_photos() -> Iterator[Row]:
 
         def ours() -> np.ndarray:
             empty = Path(tempfile.mkdtemp(dir=folder))
-            return photo_features(paths, "whole", shared=empty).values[:]
+            return photo_features(paths, settings, shared=empty).values[:]
 
         def decode(path: str) -> np.ndarray:
-            return np.asarray(load_photo(path, 512).resize((168, 168), Image.Resampling.BICUBIC))
+            return np.asarray(load_photo(path, 512).resize((side, side), Image.Resampling.BICUBIC))
 
         @torch.inference_mode()
         def peer() -> np.ndarray:
             with ThreadPoolExecutor() as pool, autocast(True):
-                pixels = tensor(normalise(np.stack(list(pool.map(decode, paths))))).permute(
-                    0, 3, 1, 2
-                )
-                x = torch.cat([model(batch).last_hidden_state for batch in pixels.split(12)])
+                pixels = np.stack(list(pool.map(decode, paths)))
+                pixels = tensor(pixels / 127.5 - 1 if is_siglip else normalise(pixels))
+                batches = pixels.permute(0, 3, 1, 2).split(12)
+                if is_siglip:
+                    found = [model.vision_model(batch).pooler_output for batch in batches]
+                    return torch.cat(found).float().cpu().numpy()
+                x = torch.cat([model(batch).last_hidden_state for batch in batches])
             return torch.cat([x[:, 0], x[:, 1:].mean(1)], dim=1).float().cpu().numpy()
 
-        yield from checked_race(f"DINOv2, {PHOTOS} photos", ours, peer)
+        yield from checked_race(f"{name}, {count} photos", ours, peer)
 
 
 def garment_regions() -> Iterator[Row]:
@@ -137,3 +143,17 @@ def texts() -> Iterator[Row]:
     yield from checked_race(
         f"MiniLM, {TEXTS} captions", lambda: sentences.sentence_vectors(captions, hub.MINILM), peer
     )
+
+
+def siglip_texts() -> Iterator[Row]:
+    model = pretrained(hub.SIGLIP).text_model
+    titles = sorted(set(synthetic_posts().table["title"]) - {""})[:64]
+
+    @torch.inference_mode()
+    def peer() -> np.ndarray:
+        ids = tensor(siglip.padded(word_pieces(titles, hub.SIGLIP), hub.SIGLIP, end=1, pad=1))
+        with autocast(True):
+            return torch.cat([model(x).pooler_output for x in ids.split(32)]).float().cpu().numpy()
+
+    ours = functools.partial(sentences.sentence_vectors, titles, hub.SIGLIP)
+    yield from checked_race(f"SigLIP, {len(titles)} titles", ours, peer)

@@ -16,7 +16,7 @@ from fashion_its.datasets.synthetic import PAPER_SHAPE
 from fashion_its.features.arrays import Ragged
 from fashion_its.ranking.scorer import Sets
 from fashion_its.ranking.top_k import shortlist_length, top_k
-from fashion_its.serving.recommender import Catalogue
+from fashion_its.serving.catalogue import Catalogue, Items
 from fashion_its.training.costs import matrix_rate
 from fashion_its.training.train import train
 from fashion_its.workdir import recipe
@@ -27,9 +27,10 @@ _PEER_OWNERS, _PEER_TILE = (100, 2000) if DEVICE.type == "cpu" else (1000, 50_00
 
 def top_25(owners: int, posts: int) -> Iterator[Row]:
     recommender = _briefly_trained()
-    catalogue = _blended(recommender.catalogue(), posts)
+    catalogue = recommender.catalogue()
+    catalogue.items = _blended(recommender, catalogue.items, posts)
     model = Model(recommender.model.variables["params"]).to(DEVICE)
-    queries = tensor(catalogue.candidates.posts)
+    queries = tensor(catalogue.items.candidates.posts)
     for count in (owners, 1):
         yield from _race(recommender, catalogue, model, queries, count)
 
@@ -42,7 +43,7 @@ def _briefly_trained() -> Recommender:
     return recommender
 
 
-def _blended(real: Catalogue, posts: int) -> Catalogue:
+def _blended(recommender: Recommender, real: Items, posts: int) -> Items:
     """A large catalogue of distinct posts, each midway between two encoded ones."""
     first, second = np.random.default_rng(0).integers(len(real.posts), size=(2, posts))
     table = real.posts[first].with_columns(
@@ -50,14 +51,13 @@ def _blended(real: Catalogue, posts: int) -> Catalogue:
     )
     posts = real.candidates.posts
     encoded = (posts[first] / 2 + posts[second] / 2).astype(posts.dtype)
-    return Catalogue(table, real.candidates._replace(posts=encoded), "blended")
+    return Items(table, recommender.model.scorer.place(encoded))
 
 
 def _race(
     recommender: Recommender, catalogue: Catalogue, model: Model, queries: torch.Tensor, owners: int
 ) -> Iterator[Row]:
-    trained = recommender.model
-    placed = Catalogue(catalogue.posts, trained.scorer.place(catalogue.candidates.posts), "placed")
+    trained, placed = recommender.model, catalogue.items
     history = f"synthetic:owners={owners},posts={SET_SIZE},image=2112,vocabulary=20000,seed=1"
     features = recommender.features(history)
     order = features.take(np.argsort(features.column("position")))
@@ -95,7 +95,7 @@ def _race(
     rivals = {
         "ours": lambda: top_k(trained.scorer, given, placed.candidates, no_bans, TOP),
         "ours, from posts": lambda: results.update(
-            ours=recommender.recommend(history, placed, TOP)
+            ours=recommender.recommend(history, catalogue, TOP)
         ),
         "compiled": lambda: results.update(peer=peer(False)),
     }

@@ -52,3 +52,8 @@ def dinov2():
 @pytest.fixture(scope="session")
 def minilm():
     return _pretrained(hub.MINILM)
+
+
+@pytest.fixture(scope="session")
+def siglip():
+    return _pretrained(hub.SIGLIP)

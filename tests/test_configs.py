@@ -106,7 +106,7 @@ def upgrade(monkeypatch):
 @pytest.mark.parametrize("version", [1, 2])
 def test_an_older_run_goes_on_with_its_own_recipe(tmp_path, upgrade, version):
     changes = loading._variants()["pcd_released"][1] | {"model.width": 4, "model.hidden": 4}
-    changes |= {"train.gradient": "full"}  # as in every run of version 1
+    changes |= {"train.gradient": "full", "features.recipe": 1}  # as in every run of version 1
     (tmp_path / "mine.py").write_text(
         "from fashion_its.configs import load_config\n"
         f"def get_config(): return load_config('pcd', {changes})"

@@ -9,13 +9,14 @@ import functools
 from pathlib import Path
 
 import numpy as np
-from jaxtyping import Bool
+from jaxtyping import Bool, Float
 from safetensors.numpy import load_file
 
 from fashion_its.features.arrays import FeatureSettings, Fitted
 from fashion_its.features.whitening import Vectors, l2_normalize
 from fashion_its.storage import hub
 
+Poles = Float[np.ndarray, "2 _width"]  # the centres of products and of outfits
 SHIPPED = Path(__file__).with_name("photos") / "outfits.safetensors"  # by `photos/fit_outfits.py`
 _OUTFIT_FROM = 0.65  # of the way from products' centre to outfits'. Products may be on a model.
 _PRIOR_PHOTOS = 50  # With this many of a kind in training, their own centre counts half.
@@ -34,8 +35,8 @@ def _arrays() -> dict[str, np.ndarray]:
     return {key: values.astype(np.float32) for key, values in load_file(SHIPPED).items()}
 
 
-def is_outfit(photos: Vectors, poles: Vectors) -> Bool[np.ndarray, " posts"]:
-    """`poles` are the centres of products and of outfits. Equal ones make every photo an outfit."""
+def is_outfit(photos: Vectors, poles: Poles) -> Bool[np.ndarray, " posts"]:
+    """Equal poles make every photo an outfit."""
     way = poles[1] - poles[0]
     return photos.any(axis=1) & (
         (l2_normalize(photos) - poles[0]) @ way >= _OUTFIT_FROM * way @ way
@@ -48,7 +49,7 @@ def own_centre(vectors: Vectors, prior: np.ndarray) -> np.ndarray:
     return (l2_normalize(vectors).sum(axis=0) + _PRIOR_PHOTOS * prior) / (count + _PRIOR_PHOTOS)
 
 
-def fit(photos: Vectors, poles: Vectors) -> Fitted:
+def fit(photos: Vectors, poles: Poles) -> Fitted:
     outfits = is_outfit(photos, poles)
     centres = [
         own_centre(photos[kind], pole)

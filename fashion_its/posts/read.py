@@ -85,9 +85,10 @@ def _read(name: str, source: object, options: TableOptions, needs: Needs) -> Pos
     if posts.is_empty():
         raise InputError(f"Every owner in {name} is over --config.table.max_fans. Raise it.")
     left_out = {reason: count for reason, count in (cells.left_out | filtered).items() if count}
+    posts = posts.select(*SCHEMA, "file")
     if cells.own is not None:
         posts = posts.join(cells.own, ["file", "row"], "left", maintain_order="left")
-    posts = posts.drop("file", "fans").cast(SCHEMA)
+    posts = posts.drop("file").cast(SCHEMA)
     read = Posts(posts, cells.image_features, left_out, name, text_features=cells.text_features)
     if needs == Needs.ID or (needs != Needs.OWNER_AND_ID and posts["post_id"].is_unique().all()):
         return read

@@ -93,15 +93,10 @@ class OwnColumns:
 
 def group_numbers(values: pl.Series) -> Rows:
     """Equal values get one number, and each missing one its own. The numbers have no gaps."""
-    value, row = pl.col("value"), pl.row_index()
+    value, row = pl.col("value"), pl.col("row")
     first = pl.when(value.is_null()).then(row).otherwise(row.min().over(value))
-    return (
-        values.to_frame("value")
-        .select(first.rank("dense") - 1)
-        .to_series()
-        .to_numpy()
-        .astype(np.int64)
-    )
+    numbers = values.to_frame("value").with_row_index("row").select(first.rank("dense") - 1)
+    return numbers.to_series().to_numpy().astype(np.int64)
 
 
 def parsed(where: Where) -> pl.Expr:

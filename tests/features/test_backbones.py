@@ -1,10 +1,12 @@
 """The networks against their reference implementations.
 
 The references were computed on these inputs in float32 on a CPU, with torch 2.13.0 and transformers
-5.27.1, from the revisions in runtime/hub.py. Pixels were scaled with ImageNet's mean and deviation.
+5.27.1, from the revisions in storage/hub.py. Pixels were scaled with ImageNet's mean and deviation.
 
 - DINOv2: `AutoModel`'s `last_hidden_state`, as the class token and then the mean of the patches.
 - MiniLM: `AutoTokenizer` and `AutoModel`'s `last_hidden_state`, averaged and made a unit vector.
+- SigLIP: with torch 2.16, the `pooler_output` of each tower, as a unit vector. Its pixels run from
+  -1 to 1, and its text is padded to 64 tokens.
 - VGG16: the checkpoint in a `torch.nn.Sequential` of `features[:9]`. The outputs of `features[:4]`
   and `features[:9]` were averaged over the picture.
 """
@@ -18,6 +20,7 @@ from fashion_its import InputError
 from fashion_its.features import sentences
 from fashion_its.features.backbones import dinov2 as dino
 from fashion_its.features.backbones import vgg
+from fashion_its.features.photos import whole
 from fashion_its.runtime import precision
 
 # fmt: off
@@ -36,6 +39,13 @@ MINILM = {  # every 32nd value
         -0.01428, 0.00064, 0.00742,
     ],
 }
+SIGLIP_PHOTO = [  # every 128th value
+    -0.01223, 0.10108, 0.00544, 0.00071, 0.02558, -0.03118,
+]
+SIGLIP_TEXTS = [  # of those above
+    [0.0227, 0.06416, 0.01273, 0.03909, 0.01331, -0.02221],
+    [0.00638, -0.00322, -0.00515, 0.00142, -0.00063, -0.01947],
+]
 VGG16 = [  # every 8th channel of the two blocks
     1.4872, 0.322, 1.3328, 3.8703, 0.5989, 2.792, 2.5812, 2.6988,
     2.1551, 3.4994, 1.0051, 3.6417, 2.5479, 0.3211, 0.5734, 1.6423, 0.6415, 0.6792, 7.9434, 2.5231,
@@ -67,6 +77,15 @@ def test_minilm(minilm, monkeypatch, dtype, tolerance):
     monkeypatch.setattr(sentences, "_network", sentences._network.__wrapped__)  # not the cached one
     found = sentences.sentence_vectors(list(MINILM), minilm)  # Both are packed into one row.
     np.testing.assert_allclose(found[:, ::32], list(MINILM.values()), atol=tolerance)
+
+
+@pytest.mark.slow
+def test_siglip(siglip):
+    patches = whole.to_patches(Image.fromarray(pixels(224, 224)), siglip)
+    (photo,) = whole.network(siglip)([patches])
+    np.testing.assert_allclose(photo[::128] / np.linalg.norm(photo), SIGLIP_PHOTO, atol=2e-3)
+    texts = sentences.sentence_vectors(list(MINILM), siglip)
+    np.testing.assert_allclose(texts[:, ::128], SIGLIP_TEXTS, atol=2e-3)
 
 
 def test_vgg16():

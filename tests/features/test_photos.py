@@ -5,6 +5,7 @@ from PIL import Image, ImageDraw
 from scipy import signal
 
 from fashion_its import InputError
+from fashion_its.features.arrays import RECIPE, FeatureSettings
 from fashion_its.features.backbones import vgg
 from fashion_its.features.backbones.pixels import normalise
 from fashion_its.features.backbones.transformer import Affine
@@ -13,7 +14,8 @@ from fashion_its.features.photos import whole as whole_photos
 from fashion_its.features.photos.decoding import load_photo
 from fashion_its.features.photos.extraction import photo_features
 from fashion_its.features.photos.labels import BODY, CLASS_NAMES, GARMENTS, LABEL_NAMES
-from fashion_its.features.photos.parser import head_file
+from fashion_its.features.photos.parser import head_file, scenes
+from fashion_its.features.photos.parser.labelled import Labelled
 from fashion_its.features.photos.parser.people import best_person
 from fashion_its.features.photos.regions import Canvas, region_means
 from tests.features.drawn import ON_SHIRT, ON_TROUSERS, ON_WALL, person, unsign
@@ -210,3 +212,12 @@ def test_a_map_has_its_photos_full_size(tmp_path, quick_parser):
     picture(size=(100, 1500)).save(tmp_path / "in" / "tall.jpg")
     run("parse", photos=tmp_path / "in", out=tmp_path / "out")
     assert Image.open(tmp_path / "out" / "tall.png").size == (100, 1500)
+
+
+def test_the_parsers_training_pictures_can_be_made():
+    classes = np.zeros((260, 200), np.uint8)
+    classes[20:240, 30:90] = 1
+    photo, rng = Labelled(person(), Image.fromarray(classes)), np.random.default_rng(0)
+    for _ in range(20):
+        for scene in (scenes.person_crop(photo, rng), scenes.whole_picture(photo, [photo], rng)):
+            assert scene.picture.size == scene.classes.size > (0, 0)

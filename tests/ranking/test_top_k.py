@@ -54,6 +54,15 @@ def rank(histories, catalogue, top, banned=None, devices=1, tile=256, metric=Non
     return found, np.array(distances)
 
 
+@pytest.fixture(autouse=True, params=["on the devices", "on the host"])
+def listing(request, monkeypatch):
+    """Where shortlists are made, which otherwise depends on how many owners there are."""
+    if request.param == "on the devices":
+        monkeypatch.setattr("fashion_its.ranking.top_k.REQUEST_SETS", 0)
+    elif "bound" in request.node.name:
+        pytest.skip("Only the devices prune.")
+
+
 def normal(seed, *sizes):
     rng = np.random.default_rng(seed)
     return [rng.standard_normal((size, WIDTH), np.float32) for size in sizes]

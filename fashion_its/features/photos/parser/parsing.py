@@ -9,7 +9,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, UInt8
-from PIL import Image
+from PIL import Image, ImageOps
 
 from fashion_its.features.arrays import RECIPE
 from fashion_its.features.backbones import dinov2
@@ -52,8 +52,9 @@ class Parse(NamedTuple):
 
 
 class Parser:
-    def __init__(self, head: Path) -> None:
-        dtype = compute_dtype()
+    def __init__(self, head: Path, mirrors: bool = True) -> None:
+        """If it `mirrors`, the closer look is the mean of the crop's and its mirror image's."""
+        dtype, self._mirrors = compute_dtype(), mirrors
         self._network = Network(
             functools.partial(_chances, dtype=dtype),
             (dinov2.load(), heads.load_head(head)),
@@ -68,7 +69,11 @@ class Parser:
             if parses[index].has_person and picture.width * picture.height > SMALL_PHOTO
         ]
         crops = [pictures[index].crop(parses[index].box) for index in large]
-        for index, chances in zip(large, self._look(crops, CLOSE_LOOK), strict=True):
+        looks = self._look(crops, CLOSE_LOOK)
+        if self._mirrors:
+            mirrored = self._look(list(map(ImageOps.mirror, crops)), CLOSE_LOOK)
+            looks = [(x + y[..., ::-1]) / 2 for x, y in zip(looks, mirrored, strict=True)]
+        for index, chances in zip(large, looks, strict=True):
             parses[index] = parses[index]._replace(chances=chances)
         return parses
 
@@ -86,7 +91,7 @@ class Parser:
 
 @functools.cache
 def shipped_parser(recipe: int = RECIPE) -> Parser:
-    return Parser(head_file(recipe))
+    return Parser(head_file(recipe), mirrors=recipe > 1)
 
 
 def cpu_batch_size(patches: dinov2.Patches) -> int:
