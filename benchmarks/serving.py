@@ -83,11 +83,9 @@ def main(_: list[str]) -> None:
     )
     adding = seconds(lambda: catalogue.add(items[SIZE.value :]))
     again = seconds(lambda: recommender.catalogue(items[1:]))
-    print(
-        f"\n{len(catalogue) - ADDED:,} items of {shards.shape[1] * shards.dtype.itemsize:,} bytes took {first:.1f} s, "
-        f"and warm_up {warming:.1f} s.\nAdding {ADDED} took {adding:.2f} s, and the changed table "
-        f"from the cache {again:.1f} s."
-    )
+    width = shards.shape[1] * shards.dtype.itemsize
+    print(f"{SIZE.value:,} items of {width:,} bytes: {first:.1f} s; warm_up: {warming:.1f} s")
+    print(f"Adding {ADDED}: {adding:.2f} s; the changed table, from the cache: {again:.1f} s")
 
 
 if __name__ == "__main__":
