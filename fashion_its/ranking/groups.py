@@ -22,6 +22,10 @@ def first_of_each(rows: Rows, groups: Groups, most: int) -> Rows:
     return np.array(taken, np.int64)
 
 
+def has_repeats(rows: Int[np.ndarray, "lists top"], groups: Groups) -> Bool[np.ndarray, " lists"]:
+    return (np.diff(np.sort(groups[:, rows])) == 0).any(axis=(0, 2))
+
+
 def sharing_a_group(rows: Rows, groups: Groups) -> Bool[np.ndarray, " posts"]:
     shares = np.zeros(groups.shape[1], bool)
     for numbers in groups:

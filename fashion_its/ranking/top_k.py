@@ -6,19 +6,26 @@ turns out too short, the host gets all the fast scores and goes down them as far
 
 import dataclasses
 import functools
+import operator
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax.sharding import Mesh
-from jaxtyping import Array, Float, Int
+from jaxtyping import Array, Bool, Float, Int
 
 from fashion_its.features.arrays import Ragged, Rows
 from fashion_its.models.base import Profile
 from fashion_its.models.method import Method
 from fashion_its.ranking.fusing import is_fused
-from fashion_its.ranking.groups import Groups, first_of_each, mean_size, sharing_a_group
+from fashion_its.ranking.groups import (
+    Groups,
+    first_of_each,
+    has_repeats,
+    mean_size,
+    sharing_a_group,
+)
 from fashion_its.ranking.scorer import (
     REQUEST_SETS,
     Candidates,
@@ -48,23 +55,37 @@ class Top(NamedTuple):
     shares: list[Float[np.ndarray, "history top"] | None]  # of each history post, if asked for
 
 
+Lists = tuple[Int[np.ndarray, "owners top"], Float[np.ndarray, "owners top"]]  # as in `Top`
+
+
 class Listed(NamedTuple):
-    """One owner's highest fast scores, in their order."""
+    """Owners' highest fast scores, in their order. They end in -inf where no post is left."""
 
-    rows: Int[np.ndarray, " listed"]
-    fast: Float[np.ndarray, " listed"]
-    exact: Float[np.ndarray, " listed"]
+    rows: Int[np.ndarray, "owners listed"]
+    fast: Float[np.ndarray, "owners listed"]
+    exact: Float[np.ndarray, "owners listed"]
 
-    def certain(self, groups: Groups, top: int, is_all: bool) -> tuple[Rows, np.ndarray]:
-        """The best rows and their scores, as far as rounding cannot have kept a better one out."""
-        order = np.lexsort((self.rows, -self.exact))
-        best = order[first_of_each(self.rows[order], groups, top)]
-        if not is_all:
-            beyond = self.fast[-1] + 2 * np.abs(self.exact - self.fast).max()
-            # Equal scores are a run of equal posts, which a longer list would not reorder.
-            is_tied = (self.fast[best] == self.fast[-1]) & (self.exact[best] == self.exact[-1])
-            best = best[np.logical_and.accumulate((self.exact[best] >= beyond) | is_tied)]
-        return self.rows[best], self.exact[best]
+    def certain(self, groups: Groups, top: int) -> tuple[Lists, Bool[np.ndarray, " owners"]]:
+        """The best posts, as far as rounding cannot have kept a better one out, and whether those
+        are all that are wanted or left.
+        """
+        is_listed = self.fast > -np.inf
+        require_finite(self.exact[is_listed])
+        exact = np.where(is_listed, self.exact, -np.inf)
+        order = np.lexsort((self.rows, -exact))
+        best, is_kept = order[:, :top].copy(), np.arange(top) < is_listed.sum(axis=1)[:, None]
+        for owner in np.flatnonzero(has_repeats(np.take_along_axis(self.rows, best, 1), groups)):
+            listed = order[owner, : is_listed[owner].sum()]
+            kept = listed[first_of_each(self.rows[owner, listed], groups, top)]
+            best[owner, : len(kept)], is_kept[owner, len(kept) :] = kept, False
+        rows, fast, scores = (np.take_along_axis(x, best, 1) for x in (self.rows, self.fast, exact))
+        rounding = np.abs(np.where(is_listed, self.exact - self.fast, 0)).max(axis=1, keepdims=True)
+        last = self.fast[:, -1:]
+        # Equal scores are a run of equal posts, which a longer list would not reorder.
+        is_sure = (scores >= last + 2 * rounding) | (fast == last) & (scores == exact[:, -1:])
+        is_kept &= np.logical_and.accumulate(is_sure, axis=1)
+        lists = np.where(is_kept, rows, -1), np.where(is_kept, scores, -np.inf)
+        return lists, is_kept[:, -1] | ~is_listed[:, -1]
 
 
 def top_k(
@@ -88,12 +109,13 @@ def top_k(
     ranking, singly = _Ranking(scorer, candidates, groups, top), count <= REQUEST_SETS
     for which, profiles in scorer.profiles(sets, singly):
         padded = pad_rows(which, len(jax.tree.leaves(profiles)[0]), which[-1])
-        if singly:
-            lists = [ranking.of_one(profiles, banned.take(which).ids)]
-        else:
-            lists = ranking.of_batch(profiles, banned.take(padded), len(which))
-        for owner, (rows, scores) in zip(which, lists, strict=True):
-            found.posts[owner, : len(rows)], found.scores[owner, : len(rows)] = rows, scores
+        bans = banned.take(padded)
+        posts, scores = (
+            ranking.of_one(profiles, bans.ids)
+            if singly
+            else ranking.of_batch(profiles, bans, len(which))
+        )
+        found.posts[which], found.scores[which] = posts, scores
         shares: Any = ranking.on_rows("explain", profiles, found.posts[padded]) if explain else None
         for place, owner in enumerate(which if shares is not None else ()):
             found.shares[owner] = shares[place, : np.diff(sets.members.offsets[owner:][:2])[0]]
@@ -123,58 +145,53 @@ class _Ranking:
         parts = np.split(pad_rows(candidates.eligible, len(candidates.shards)), mesh.size)
         return meshes.shard(mesh, parts.__getitem__)
 
-    def of_batch(
-        self, profiles: Profile, banned: Ragged, count: int
-    ) -> list[tuple[Rows, np.ndarray]]:
+    def of_batch(self, profiles: Profile, banned: Ragged, count: int) -> Lists:
         """For the first `count` owners of a batch."""
         lengths = np.diff(banned.offsets)
         bans = np.full((len(lengths), bucket(lengths.max(), 16)), np.iinfo(np.int32).max, np.int32)
         bans[np.arange(bans.shape[1]) < lengths[:, None]] = banned.ids
         bans = meshes.replicate(self.scorer.mesh, np.sort(bans))
         operands = (self.scorer.variables, profiles, bans, self.candidates.shards, self._eligible)
-        first = shortlist_length(
-            int(self.top * min(mean_size(self.groups), _MOST_SPARE_FOR_GROUPS))
-        )
-        for length in (first, 4 * first):
+        size = len(self.candidates.posts)
+        wanted = int(self.top * min(self._group_size, _MOST_SPARE_FOR_GROUPS))
+        for length in np.minimum(
+            np.array([1, 4]) * shortlist_length(wanted), shortlist_length(size)
+        ).tolist():
             fast, rows, worst = jax.device_get(shortlist(*self._plan, length, *operands))
             require_finite(worst)
-            exact, lists, unsettled = self.on_rows("exact_score", profiles, rows), [], []
-            for owner, is_listed in enumerate(fast[:count] > -np.inf):
-                listed = Listed(*(x[owner, is_listed] for x in (rows, fast, exact)))
-                require_finite(listed.exact)
-                lists.append(listed.certain(self.groups, self.top, not is_listed.all()))
-                unsettled += [owner] * bool(is_listed.all() and len(lists[-1][0]) < self.top)
-            if len(unsettled) <= _MOST_UNSETTLED * count:
+            rows, exact = rows.clip(0, size - 1), self.on_rows("exact_score", profiles, rows)
+            listed = Listed(rows[:count], fast[:count], exact[:count])
+            (posts, scores), is_settled = listed.certain(self.groups, self.top)
+            if (~is_settled).mean() <= _MOST_UNSETTLED:
                 break
-        on_host = jax.device_get(profiles) if unsettled else None
-        for owner in unsettled:
-            own = meshes.replicate(
-                self.scorer.mesh, jax.tree.map(lambda x, at=owner: x[at : at + 1], on_host)
-            )
-            lists[owner] = self.of_one(own, banned.take(np.array([owner])).ids)
-        return lists
+        for owner in np.flatnonzero(~is_settled)[:, None]:
+            own = jax.tree.map(operator.itemgetter(owner), jax.device_get(profiles))
+            own = meshes.replicate(self.scorer.mesh, own)
+            posts[owner], scores[owner] = self.of_one(own, banned.take(owner).ids)
+        return posts, scores
 
-    def of_one(self, profile: Profile, banned: Rows) -> tuple[Rows, np.ndarray]:
+    def of_one(self, profile: Profile, banned: Rows) -> Lists:
         candidates = self.candidates
-        scores = all_scores(*self._plan, self.scorer.variables, profile, candidates.shards)
-        fast, is_open = np.asarray(scores)[0, : len(candidates.posts)], candidates.eligible.copy()
+        found = all_scores(*self._plan, self.scorer.variables, profile, candidates.shards)
+        fast, is_open = np.asarray(found)[0, : len(candidates.posts)], candidates.eligible.copy()
         require_finite(fast[is_open])
         is_open[banned] = False
-        listed, length = (
-            Listed(np.zeros(0, int), fast[:0], fast[:0]),
-            bucket(self.top, _RESCORED_AT_ONCE),
-        )
+        parts, length = [], bucket(self.top, _RESCORED_AT_ONCE)
         while True:
             rows = _highest(fast, np.flatnonzero(is_open), length)
-            exact = self.on_rows("exact_score", profile, rows[None])[0] if len(rows) else fast[:0]
-            require_finite(exact)
-            listed = Listed(*map(np.append, listed, (rows, fast[rows], exact)))
-            best, scores = listed.certain(self.groups, self.top, len(rows) < length)
-            if len(best) == self.top or len(rows) < length:
-                return best, scores
-            is_open[rows] = False
-            is_open &= ~sharing_a_group(best, self.groups)
+            is_open[rows], padded = False, pad_rows(rows, length)[None]
+            exact = self.on_rows("exact_score", profile, padded)
+            parts.append((padded, pad_rows(fast[rows], length, -np.inf)[None], exact))
+            listed = Listed(*map(np.hstack, zip(*parts, strict=True)))
+            (posts, scores), is_settled = listed.certain(self.groups, self.top)
+            if is_settled.all():
+                return posts, scores
+            is_open &= ~sharing_a_group(posts[posts >= 0], self.groups)
             length *= 2
+
+    @functools.cached_property
+    def _group_size(self) -> float:
+        return mean_size(self.groups)
 
     def on_rows(self, name: str, profiles: Profile, rows: Int[np.ndarray, "batch some"]) -> Any:
         """One of the metric's functions on each owner's own rows, in one compiled shape."""

@@ -253,7 +253,7 @@ class Recommender:
         return (
             isinstance(history, str)
             and history in self._known_owners
-            and not Path(history).is_file()
+            and not Path(history).exists()
         )
 
     def _warm_up_ranking(self, items: Items) -> None:

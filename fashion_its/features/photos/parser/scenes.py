@@ -48,10 +48,10 @@ def collage(photos: Sequence[Labelled], across: bool, gap: int) -> Labelled:
     along = 0 if across else 1
     breadth = photos[0].picture.size[1 - along]
     sizes = [np.array(p.picture.size) * breadth // p.picture.size[1 - along] for p in photos]
-    starts = np.cumsum([0, *(size[along] + gap for size in sizes)])
+    starts = np.cumsum([0, *(size[along] + gap for size in sizes)]).tolist()
     sheet = _blank((starts[-1] - gap, breadth) if across else (breadth, starts[-1] - gap), 255)
     for photo, size, start in zip(photos, sizes, starts, strict=False):
-        corner = (int(start), 0) if across else (0, int(start))
+        corner = (start, 0) if across else (0, start)
         sheet.picture.paste(photo.picture.resize(tuple(size)), corner)
         sheet.classes.paste(photo.classes.resize(tuple(size), Image.Resampling.NEAREST), corner)
     return sheet
