@@ -41,7 +41,7 @@ def fit(folder: Path) -> dict[str, np.ndarray]:
     worn, is_sold = worn[:, garments], np.array(sold)[:, None] == garments
     arrays = {
         f"{DINOV2}/poles": poles,
-        f"{DINOV2}/worn": _ridge(outfits, worn / worn.std(axis=0), _WORN_RIDGE),
+        f"{DINOV2}/worn": _evenly_spread(outfits, worn / worn.std(axis=0), _WORN_RIDGE),
         f"{DINOV2}/sold": _ridge(cut, is_sold.astype(np.float32), _SOLD_RIDGE),
         f"{DINOV2}/look": np.linalg.svd(np.vstack([outfits, cut]), False)[2][:_LOOK_WIDTH].T,
     }
@@ -83,6 +83,15 @@ def _features(model: str, outfits: list[Image.Image], products: list[Image.Image
 def _ridge(inputs: Vectors, targets: Vectors, ridge: float) -> np.ndarray:
     gram = inputs.T @ inputs + ridge * np.eye(inputs.shape[1])
     return np.linalg.solve(gram, inputs.T @ (targets - targets.mean(axis=0)))
+
+
+def _evenly_spread(inputs: Vectors, targets: Vectors, ridge: float) -> np.ndarray:
+    """A ridge map whose outputs vary alike on new photos, so that no garment fills all lists."""
+    weights, targets = _ridge(inputs, targets, ridge), targets - targets.mean(axis=0)
+    gram = inputs @ inputs.T
+    leverage = np.linalg.solve(gram + ridge * np.eye(len(gram)), gram).diagonal()[:, None]
+    spread = ((inputs @ weights - leverage * targets) / (1 - leverage)).std(axis=0)  # left out
+    return weights * spread.mean() / spread
 
 
 if __name__ == "__main__":
