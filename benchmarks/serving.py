@@ -23,9 +23,9 @@ from fashion_its.storage import caches
 
 WORKDIR = flags.DEFINE_string("workdir", None, "A model that reads titles.", required=True)
 ITEMS = flags.DEFINE_string("items", None, "A CSV file with a title column.", required=True)
+HISTORIES = flags.DEFINE_list("histories", [], "More such files, for the requests' titles.")
 SIZE = flags.DEFINE_integer("size", 100_000, "The size of the catalogue.")
-CACHE = flags.DEFINE_string("cache", "", "A cache to use in place of an empty one.")
-REQUESTS, POSTS, ADDED = 200, 10, 100
+REQUESTS, POSTS, ADDED = 100, 10, 100
 
 
 def seconds(work: Callable[[], object]) -> float:
@@ -34,10 +34,14 @@ def seconds(work: Callable[[], object]) -> float:
     return time.perf_counter() - started
 
 
+def titles_of(path: str) -> pl.Series:
+    return pl.read_csv(path)["title"].drop_nulls().unique(maintain_order=True)
+
+
 def main(_: list[str]) -> None:
     empty = tempfile.TemporaryDirectory()
-    os.environ["FASHION_ITS_CACHE"] = CACHE.value or empty.name
-    titles = pl.read_csv(ITEMS.value)["title"].drop_nulls().unique(maintain_order=True)
+    os.environ["FASHION_ITS_CACHE"] = empty.name
+    titles = titles_of(ITEMS.value)
     number = pl.int_range(SIZE.value + ADDED)
     items = pl.select(
         post_id=number,
@@ -63,24 +67,17 @@ def main(_: list[str]) -> None:
         "with where and one_per": lambda history: recommender.recommend(
             history, catalogue, where="price < 50", one_per="style"
         ),
-        "diverse": lambda history: recommender.recommend(history, catalogue, diverse=True),
         "its features": features,
         "a pass over the bytes, in JAX": lambda _: one_pass(words).block_until_ready(),
         "a pass over the bytes, in NumPy": lambda _: host_words.sum(),
     }
-    times = np.zeros((REQUESTS, len(paths)))
-    for request, (path, work) in itertools.product(range(REQUESTS), enumerate(paths.values())):
-        history = pl.DataFrame({"owner": "me", "title": titles.sample(POSTS, seed=request)})
-        times[request, path] = seconds(functools.partial(work, history))
-    quantiles = np.percentile(times, [50, 99], axis=0).T * 1e3
-    print(
-        text_table(
-            [
-                {"path": name, "median ms": a, "99% ms": b}
-                for name, (a, b) in zip(paths, quantiles, strict=True)
-            ]
-        )
-    )
+    for source in [ITEMS.value, *HISTORIES.value]:
+        times, typed = np.zeros((REQUESTS, len(paths))), titles_of(source)
+        for request, (path, work) in itertools.product(range(REQUESTS), enumerate(paths.values())):
+            history = pl.DataFrame({"owner": "me", "title": typed.sample(POSTS, seed=request)})
+            times[request, path] = seconds(functools.partial(work, history))
+        quantiles = zip(paths, *np.percentile(times, [50, 99], axis=0) * 1e3, strict=True)
+        print(text_table([{source: name, "median ms": a, "99% ms": b} for name, a, b in quantiles]))
     adding = seconds(lambda: catalogue.add(items[SIZE.value :]))
     again = seconds(lambda: recommender.catalogue(items[1:]))
     width = shards.shape[1] * shards.dtype.itemsize

@@ -93,6 +93,9 @@ class Metric(nn.Module):
     # own owners an encoder is too good, and a metric would learn to trust it too far.
     calibrated: ClassVar[bool] = False
     has_fused_form: ClassVar[bool] = False
+    # True: `score` also takes `quantised` queries as they are stored. To widen them would take
+    # a CPU longer than the rest of one owner's scan.
+    reads_bytes: ClassVar[bool] = False
 
     dtype: Any = jnp.float32  # of matrix products' operands
     training: bool = False

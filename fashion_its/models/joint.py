@@ -10,8 +10,8 @@ from jaxtyping import Array, Float
 from fashion_its.models.base import History, Metric
 from fashion_its.models.frozen import FrozenChannels
 from fashion_its.models.layers import EXCLUDED, masked_mean
-from fashion_its.models.set_metrics import Queries, Scores, Weights
-from fashion_its.runtime.precision import dot
+from fashion_its.models.set_metrics import Bytes, Queries, Scores, Weights
+from fashion_its.runtime.precision import byte_products, dot
 
 
 class JointEncoder(FrozenChannels):
@@ -24,6 +24,8 @@ class JointMetric(Metric):
 
     The first term finds the kind of garment, and the second its colour and style.
     """
+
+    reads_bytes: ClassVar[bool] = True
 
     channels: tuple[int, ...] = ()  # widths: look, sold and worn. By default, a post is its look.
     look_weight: float = 2.0
@@ -39,8 +41,9 @@ class JointMetric(Metric):
     def query_vector(self, profile: History) -> Float[Array, " width"]:
         return masked_mean(profile.posts, profile.mask)
 
-    def score(self, profile: History, queries: Queries) -> Scores:
-        return self.products(self.query_vector(profile)[None], queries)[0]
+    def score(self, profile: History, queries: Queries | Bytes) -> Scores:
+        products = byte_products if queries.dtype == jnp.int8 else self.products
+        return products(self.query_vector(profile)[None], queries)[0]
 
     def explain(self, profile: History, queries: Queries) -> Weights:
         terms = dot("kd,qd->kq", profile.posts, queries, self.dtype)

@@ -6,7 +6,7 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Float, UInt32
+from jaxtyping import Array, Float, Num, UInt32
 
 from fashion_its.models.base import (
     Batch,
@@ -69,7 +69,7 @@ class Method:
         self,
         variables: Variables,
         profiles: Profile,
-        queries: Float[Array, "queries width"],
+        queries: Num[Array, "queries width"],
         name: str = "score",
         rng: UInt32[Array, " owners"] | None = None,
     ) -> Float[Array, "owners queries"]:

@@ -8,7 +8,7 @@ import flax.linen as nn
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float
+from jaxtyping import Array, Float, Int8
 
 from fashion_its.kernels import scan
 from fashion_its.models.base import History, Metric
@@ -16,6 +16,7 @@ from fashion_its.models.layers import EXCLUDED, MLP, l2_normalize, masked_mean, 
 from fashion_its.runtime.precision import dot
 
 Queries = Float[Array, "queries width"]
+Bytes = Int8[Array, "queries width"]
 Scores = Float[Array, " queries"]
 Weights = Float[Array, "posts queries"]
 

@@ -7,14 +7,14 @@ import flax.linen as nn
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Bool, Float
+from jaxtyping import Array, Bool, Float, Num
 
 from fashion_its.kernels import scan
 from fashion_its.models.base import History, Metric
 from fashion_its.models.layers import EXCLUDED, MLP, l2_normalize, masked_mean
 from fashion_its.models.ridge import ridge_weights
-from fashion_its.models.set_metrics import Queries, Scores, Weights
-from fashion_its.runtime.precision import TRAIT_RANGE, dot
+from fashion_its.models.set_metrics import Bytes, Queries, Scores, Weights
+from fashion_its.runtime.precision import TRAIT_RANGE, as_floats, byte_products, dot
 
 Part = Float[Array, "_posts _width"]
 _RIDGE = 0.6
@@ -54,6 +54,7 @@ class TasteMetric(Metric):
 
     calibrated: ClassVar[bool] = True
     has_fused_form: ClassVar[bool] = True
+    reads_bytes: ClassVar[bool] = True
 
     channels: tuple[int, ...] = ()  # widths: taste, leads, and the frozen ones; then come traits
     hidden: int = 16
@@ -108,8 +109,8 @@ class TasteMetric(Metric):
             _asked(self._bridges(history.posts), mask) if self.bridge else None,
         )
 
-    def score(self, profile: TasteSet, queries: Queries) -> Scores:
-        taste, _, frozen, traits = self._split(queries)
+    def score(self, profile: TasteSet, queries: Queries | Bytes) -> Scores:
+        taste, _, _, traits = self._split(queries)
         count = len(profile.directions)
         gates, priors = jnp.split(self.of_query(traits).T, [count])
         priors = jnp.vstack([priors, traits[:, -1]])
@@ -120,8 +121,7 @@ class TasteMetric(Metric):
             support = self._support(profile, taste).sum(axis=0)
         score += profile.nearness * jnp.log(support)
         of_text = jnp.zeros_like(score)
-        for number, part in enumerate([taste, *frozen]):
-            cosine = self.products(profile.directions[number][None], part)[0]
+        for number, cosine in enumerate(self._cosines(profile.directions, queries)):
             linear, square = profile.weights[:, number]
             term = jnp.exp(gates[number]) * cosine * (linear + square * nn.relu(cosine))
             if number == 1 and not self.training:
@@ -165,9 +165,22 @@ class TasteMetric(Metric):
             .set(asked[-1] * asked[:-1])
         )
 
-    def _bridges(self, posts: Float[Array, "posts width"]) -> Part:
+    def _cosines(self, directions: list[Array], queries: Queries | Bytes) -> list[Array]:
+        if queries.dtype == jnp.int8 and self._has_taste:
+            taste, *frozen = (direction[None] for direction in directions)
+            rows = jax.scipy.linalg.block_diag(jnp.hstack([taste, 0 * taste]), *frozen)
+            return list(
+                byte_products(
+                    jnp.pad(rows, ((0, 0), (0, queries.shape[1] - rows.shape[1]))), queries
+                )
+            )
+        taste, _, frozen, _ = self._split(queries)
+        pairs = zip(directions, (taste, *frozen), strict=True)
+        return [self.products(direction[None], part)[0] for direction, part in pairs]
+
+    def _bridges(self, posts: Num[Array, "posts width"]) -> Part:
         """With their flags as 0 or 1."""
-        own = posts[:, sum(self.channels) :][:, : self.bridge].astype(jnp.float32)
+        own = _widened(posts[:, sum(self.channels) :][:, : self.bridge])
         return jax.lax.stop_gradient(jnp.hstack([own[:, :-2], own[:, -2:] > 0.5]))
 
     def _support(self, profile: TasteSet, taste: Part) -> Weights:
@@ -179,17 +192,19 @@ class TasteMetric(Metric):
     def _has_taste(self) -> bool:
         return len(self.channels) > 1 and self.channels[0] == self.channels[1]
 
-    def _split(self, posts: Float[Array, "posts width"]) -> tuple[Part, Part, list[Part], Part]:
+    def _split(self, posts: Num[Array, "posts width"]) -> tuple[Part, Part, list[Part], Part]:
         """Taste, leads, frozen channels and traits. With another encoder, a post is its taste."""
-        posts = posts.astype(jnp.promote_types(posts.dtype, jnp.float32))
         if not self._has_taste:
-            return l2_normalize(posts), l2_normalize(posts), [], jnp.zeros((len(posts), 1))
-        taste, leads, *frozen, traits = jnp.split(posts, np.cumsum(self.channels), axis=1)
-        return (
-            taste,
-            leads,
-            *jax.lax.stop_gradient((frozen, traits[:, self.bridge :] * TRAIT_RANGE)),
-        )
+            taste = l2_normalize(_widened(posts))
+            return taste, taste, [], jnp.zeros((len(posts), 1))
+        parts = jnp.split(posts, np.cumsum(self.channels), axis=1)
+        taste, leads, *frozen, traits = map(_widened, parts)
+        traits = traits[:, self.bridge :] * TRAIT_RANGE
+        return taste, leads, *jax.lax.stop_gradient((frozen, traits))
+
+
+def _widened(part: Num[Array, "posts width"]) -> Float[Array, "posts width"]:
+    return as_floats(part).astype(jnp.promote_types(part.dtype, jnp.float32))
 
 
 def _asked(bridges: Part, mask: Bool[Array, " posts"]) -> Part:

@@ -233,8 +233,11 @@ class Tile(NamedTuple):
         """Their numbers in the whole catalogue."""
         return jax.lax.axis_index(AXIS) * len(self.shard) + self.start + jnp.arange(self.size)
 
+    def stored(self, count: int | None = None) -> Stored:
+        return jax.lax.dynamic_slice_in_dim(self.shard, self.start, count or self.size)
+
     def read(self, count: int | None = None) -> Float[Array, "count width"]:
-        return as_floats(jax.lax.dynamic_slice_in_dim(self.shard, self.start, count or self.size))
+        return as_floats(self.stored(count))
 
     def pick(self, places: Int[Array, "*places"]) -> Float[Array, "*places width"]:
         return as_floats(self.shard[self.start + places])
@@ -260,13 +263,28 @@ def _encode(method: Method, mesh: Mesh, sharded: bool, variables: Variables, bat
     return meshes.shard_map(on_device, mesh, specs, SHARDED)(variables, batch)
 
 
-@functools.partial(jax.jit, static_argnums=(0, 1, 2))
+@functools.partial(jax.jit, static_argnums=(0, 1, 2), static_argnames="rough")
 def all_scores(
-    method: Method, mesh: Mesh, size: int, variables: Variables, profiles: Profile, shards: Array
+    method: Method,
+    mesh: Mesh,
+    size: int,
+    variables: Variables,
+    profiles: Profile,
+    shards: Array,
+    rough: bool = False,
 ) -> Float[Array, "owners padded"]:
+    """`rough` scores are only for a shortlist."""
+    # A user's subclass may have changed what the class says of itself.
+    as_bytes = (
+        rough
+        and on_cpu()
+        and shards.dtype == jnp.int8
+        and vars(type(method.metric)).get("reads_bytes")
+    )
+
     def on_device(variables: Variables, profiles: Profile, shard: Array) -> Array:
         def keep(table: Array, tile: Tile) -> Array:
-            scores = method.scores(variables, profiles, tile.read())
+            scores = method.scores(variables, profiles, tile.stored() if as_bytes else tile.read())
             return jax.lax.dynamic_update_slice_in_dim(table, scores, tile.start, axis=1)
 
         table = jnp.zeros((len(jax.tree.leaves(profiles)[0]), len(shard)))

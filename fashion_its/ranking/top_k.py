@@ -172,7 +172,9 @@ class _Ranking:
 
     def of_one(self, profile: Profile, banned: Rows) -> Lists:
         candidates = self.candidates
-        found = all_scores(*self._plan, self.scorer.variables, profile, candidates.shards)
+        found = all_scores(
+            *self._plan, self.scorer.variables, profile, candidates.shards, rough=True
+        )
         fast, is_open = np.asarray(found)[0, : len(candidates.posts)], candidates.eligible.copy()
         require_finite(fast[is_open])
         is_open[banned] = False

@@ -6,7 +6,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 from jax.typing import DTypeLike
-from jaxtyping import Array, Float
+from jaxtyping import Array, Float, Int8
 
 from fashion_its.errors import InputError
 from fashion_its.runtime.platforms import on_cpu
@@ -69,6 +69,16 @@ def products(
         return jax.vmap(plain, (0 if is_mapped[0] else None, 0))(rows, queries), True
 
     return mapped(rows, queries)
+
+
+def byte_products(
+    rows: Float[Array, "rows width"], queries: Int8[Array, "queries width"]
+) -> Float[Array, "rows queries"]:
+    """rows @ as_floats(queries).T, with each row rounded to bytes too."""
+    steps = jnp.maximum(jnp.abs(rows).max(axis=1, keepdims=True), 1e-30) / 127
+    rounded = (rows / steps).round().astype(jnp.int8)
+    sums = jnp.einsum("qd,kd->qk", queries, rounded, preferred_element_type=jnp.int32)
+    return sums.T * steps * _INT8_STEP
 
 
 def matmul(
