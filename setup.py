@@ -39,6 +39,7 @@ setup(
         "scipy>=1.15",
         "tensorboardX>=2.6",
         "tensorflow-datasets>=4.9.10",
+        "threadpoolctl>=3.5",
         "tokenizers>=1.0",
         "tqdm>=4.66",
         "wordsegment>=1.3",

@@ -1,5 +1,6 @@
 """The one tiled scorer. Candidates are split over the devices, and owners go through in batches."""
 
+import contextlib
 import dataclasses
 import functools
 from collections.abc import Callable, Iterator
@@ -19,7 +20,7 @@ from fashion_its.models.method import Method, Variables, of_metric
 from fashion_its.runtime import hosts, tables
 from fashion_its.runtime import mesh as meshes
 from fashion_its.runtime.mesh import AXIS, REPLICATED, SHARDED
-from fashion_its.runtime.platforms import on_cpu
+from fashion_its.runtime.platforms import on_cpu, one_blas_thread
 from fashion_its.runtime.precision import as_floats, quantised
 from fashion_its.runtime.shapes import bucket, ceil_div, pad_rows, round_up
 from fashion_its.storage.files import RemoteRows
@@ -99,9 +100,9 @@ class Scorer:
             def part(device: int) -> Batch:
                 return host_batch(features, first + device * size, size, tokens, is_request)
 
-            return _encode(
-                self.method, self.mesh, self._sharded, self._all, meshes.shard(self.mesh, part)
-            )
+            with one_blas_thread() if is_request else contextlib.nullcontext():
+                batch = meshes.shard(self.mesh, part)
+            return _encode(self.method, self.mesh, self._sharded, self._all, batch)
 
         starts = range(0, len(features), size * self.mesh.size)
         running = start_block(0)

@@ -1,12 +1,18 @@
 """Which kind of device the code is being compiled for, which need not be this machine's."""
 
 import contextlib
+import functools
 import os
+import threading
+from collections.abc import Iterator
 from typing import Any
 
 import jax
+import threadpoolctl
 
 from fashion_its.errors import RunError
+
+_LIMITING = threading.Lock()  # The limit is the whole process's.
 
 
 def device() -> Any:
@@ -26,6 +32,18 @@ def on_cpu() -> bool:
 def compiling_for(mesh: Any) -> contextlib.AbstractContextManager[Any]:
     """Makes the functions above, and Pallas, answer for this mesh's devices."""
     return jax.sharding.use_abstract_mesh(mesh.abstract_mesh)
+
+
+@contextlib.contextmanager
+def one_blas_thread() -> Iterator[None]:
+    """For small products just before XLA runs: BLAS's idle threads would spin on its cores."""
+    with _LIMITING, _thread_pools().limit(limits=1, user_api="blas"):
+        yield
+
+
+@functools.cache
+def _thread_pools() -> threadpoolctl.ThreadpoolController:
+    return threadpoolctl.ThreadpoolController()
 
 
 def leave_accelerators_alone() -> None:
