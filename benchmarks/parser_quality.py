@@ -1,4 +1,4 @@
-"""The shipped parser on the photos that it was neither trained nor tuned on.
+"""The parser with its older head, on the fifth of the photos that this was not trained on.
 
 python -m benchmarks.parser_quality FOLDER
 """
@@ -11,9 +11,9 @@ import numpy as np
 from PIL import Image
 
 from fashion_its.features.photos.labels import LABEL_NAMES
-from fashion_its.features.photos.parser import quality
+from fashion_its.features.photos.parser import head_file, quality
 from fashion_its.features.photos.parser.labelled import Labelled, read_splits
-from fashion_its.features.photos.parser.parsing import Parser, shipped_parser
+from fashion_its.features.photos.parser.parsing import Parser
 from fashion_its.features.photos.parser.scenes import collage
 
 WHOLE, STRAY = 0.98, 0.02  # shares of a person's pixels
@@ -42,7 +42,7 @@ def _as_person(photo: Labelled, number: int) -> Labelled:
 
 
 if __name__ == "__main__":
-    photos, parser = read_splits(Path(sys.argv[1])).test, shipped_parser()
+    photos, parser = read_splits(Path(sys.argv[1])).test, Parser(head_file(1))
     parser([photos[0].picture])
     started = time.perf_counter()
     parses = parser([photo.picture for photo in photos])

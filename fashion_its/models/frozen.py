@@ -4,7 +4,7 @@ from typing import ClassVar
 
 import flax.linen as nn
 import jax.numpy as jnp
-from jaxtyping import Array, Float, UInt32
+from jaxtyping import Array, Float, Num, UInt32
 
 from fashion_its.models.base import Batch, Encoder
 from fashion_its.models.layers import MLP, Dense
@@ -30,7 +30,7 @@ class FrozenChannels(Encoder):
 
     def __call__(
         self, batch: Batch, rng: UInt32[Array, " posts"] | None = None
-    ) -> Float[Array, "posts width"]:
+    ) -> Num[Array, "posts width"]:
         return jnp.asarray(batch.dense["channels"])
 
 

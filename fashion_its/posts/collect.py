@@ -72,9 +72,9 @@ class _Gathered:
         places, kept = places.with_columns(file=pl.lit(batch.file)), {}
         for name, values in _flattened(batch.columns):
             role = self.named[name] = self._columns.role(name, nested=name not in batch.columns)
-            is_own = self._columns.of_catalogue and name and role not in ("image", *VECTORS)
+            is_own = self._columns.of_catalogue and own_columns.is_kept(name, role)
             if is_own and len(values) and (text := own_columns.as_text(values)) is not None:
-                kept[f"={name}"] = text
+                kept.setdefault(f"={name.strip()}", text)
             if role in VECTORS:
                 from fashion_its.posts.vectors import VectorFile  # NumPy is slow to import.
 

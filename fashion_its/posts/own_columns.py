@@ -7,7 +7,7 @@ from typing import Any
 import polars as pl
 
 from fashion_its.posts.cells import Column, cell_text
-from fashion_its.posts.columns import ALIASES, CONTENT, name_key
+from fashion_its.posts.columns import ALIASES, CONTENT, TEXT, VECTORS, name_key
 from fashion_its.posts.text import unless_missing
 
 # Two struct columns of a table of posts. The second has those that results repeat only if asked.
@@ -18,6 +18,12 @@ _CURRENCY = (
 )
 _WHOLE = r"[-+]?(?:0|[1-9][0-9]{0,17})"  # A code such as 007 is no number.
 _PLAIN = rf"(?:{_WHOLE}(?:\.[0-9]*)?|-?\.[0-9]+)(?:[eE][-+][0-9]+)?"
+
+
+def is_kept(name: str, role: str | None) -> bool:
+    """Not one that the posts hold already under that very name, nor photos or vectors."""
+    is_held = name_key(name) in ("postid", *TEXT)
+    return bool(name.strip()) and not is_held and role not in ("image", *VECTORS)
 
 
 def as_text(values: Column) -> pl.Series | None:
@@ -45,7 +51,7 @@ def _text(value: Any) -> str | None:
 
 def grouped(own: pl.DataFrame, origins: dict[str, list[str]]) -> pl.DataFrame:
     """`own` has a `file`, a `row` and each column as `=name`, and `origins` gives their roles."""
-    content = {name for role in (*CONTENT, "post_id") for name in origins.get(role, ())}
+    content = {name.strip() for role in (*CONTENT, "post_id") for name in origins.get(role, ())}
     groups: dict[str, list[pl.Series]] = {}
     for column in own.drop("file", "row"):
         name = column.name[1:]

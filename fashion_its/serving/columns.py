@@ -63,11 +63,7 @@ class OwnColumns:
     def at(self, rows: Rows, also: list[str]) -> list[pl.Series]:
         """The columns that are always shown, and any of `also` that are the catalogue's own."""
         names = dict.fromkeys([*self.shown, *map(self._spelling, also)])
-        return [
-            self._values(name, False).gather(rows)
-            for name in names
-            if name in self.cells and name not in _OURS[:2]
-        ]
+        return [self._values(name, False).gather(rows) for name in names if name in self.cells]
 
     def _spelling(self, name: str) -> str:
         names = list(dict.fromkeys([*self.cells, *_OURS]))
@@ -81,7 +77,7 @@ class OwnColumns:
     @functools.cached_property
     def _values(self) -> Callable[[str, bool], pl.Series]:
         def typed(name: str, amounts: bool) -> pl.Series:
-            is_own = name in self.cells and name not in ("post_id", "hashtags")
+            is_own = name in self.cells
             return own_columns.typed(self.cells[name], amounts) if is_own else self.posts[name]
 
         return functools.cache(typed)

@@ -52,3 +52,10 @@ def test_what_differs_among_an_items_buyers_is_not_kept():
 def test_text_features_of_two_widths_are_refused():
     with pytest.raises(InputError, match="row 2: text_features has 1 values"):
         read_posts([{"text_features": [1, 2]}, {"text_features": [1]}], needs=Needs.CONTENT)
+
+
+def test_spaces_around_a_columns_name_do_not_count(tmp_path):
+    (tmp_path / "shop.csv").write_text("sku ,title ,price \n1,Coat,5\n")
+    assert read_posts(tmp_path / "shop.csv", needs=Needs.CONTENT).table[OWN].to_list() == [
+        {"price": "5"}
+    ]

@@ -14,6 +14,8 @@ from polars.testing import assert_frame_equal
 import fashion_its
 from fashion_its import InputError, Recommender
 from fashion_its.features.chunks import cached_rows
+from fashion_its.ranking.scorer import all_scores
+from fashion_its.serving import histories
 from tests.program import run, run_json
 from tests.serving.conftest import UNTRAINED
 
@@ -261,3 +263,12 @@ def test_exported_vectors_find_the_recommended_items(recommender, shop, tmp_path
     assert set(recommender.recommend(HISTORY, shop, top=5)["post_id"]) <= set(nearest)
     with pytest.raises(InputError, match="did not write it"):
         run("embed", workdir=home, posts=tmp_path / "shop.parquet", out=tmp_path / "shop.parquet")
+
+
+def test_one_owners_scan_of_bytes_is_close_to_the_scores(recommender, shop):
+    items, scorer = recommender.catalogue(shop).items, recommender.model.scorer
+    _, sets = histories.sets_of(recommender.model, recommender.histories(HISTORY, items))
+    ((_, profile),) = scorer.profiles(sets, singly=True)
+    plan = (scorer.method, scorer.mesh, scorer.tiling.queries, scorer.variables, profile)
+    exact, rough = (all_scores(*plan, items.candidates.shards, rough=x) for x in (False, True))
+    assert 0 < np.abs(rough - exact).max() < 0.01 * np.ptp(exact)

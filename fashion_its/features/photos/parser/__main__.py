@@ -21,17 +21,19 @@ DATA = flags.DEFINE_string("data", None, "The folder of labelled photos.", requi
 OUT = flags.DEFINE_string("out", None, "The head's file, to be written.", required=True)
 STEPS = flags.DEFINE_integer("steps", 3000, "Training steps.", lower_bound=1)
 SEED = flags.DEFINE_integer("seed", 0, "Seeds the pictures and the head, not the split.")
-FINAL = flags.DEFINE_bool("final", False, "Also train on the validation photos; print no score.")
+FINAL = flags.DEFINE_bool("final", False, "Train on all the photos; print no score.")
 
 
 def main(_: list[str]) -> None:
     try:
-        train, validation, _test = read_splits(Path(DATA.value))
+        train, validation, test = read_splits(Path(DATA.value))
     except InputError as error:
         raise SystemExit(str(error)) from None
     out = Path(OUT.value)
     out.parent.mkdir(parents=True, exist_ok=True)
-    close, glances = training_examples(train + validation if FINAL.value else train, SEED.value)
+    close, glances = training_examples(
+        train + validation + test if FINAL.value else train, SEED.value
+    )
     save_head(fit(close, glances, STEPS.value, SEED.value), out)
     if validation and not FINAL.value:
         parses = Parser(out)([photo.picture for photo in validation])
