@@ -15,8 +15,8 @@ from fashion_its.features.arrays import FeatureSettings, Fitted
 from fashion_its.features.whitening import Vectors, l2_normalize, softmax
 
 _RARE = 0.1  # With a smaller share of the training photos, a kind is unknown to the learned taste.
-_PRODUCT_COSINE = 0.3  # to the products' centre. Photos of food or places are neither kind.
-_SHARPNESS, _LOOK = 30, 0.3
+_PRODUCT_COSINE = 0.4  # to the products' centre. Photos of food or places are neither kind.
+_SHARPNESS, _LOOK = 45, 0.3
 
 
 def fit(photos: Vectors, settings: FeatureSettings) -> Fitted:

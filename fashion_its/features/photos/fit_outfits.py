@@ -2,7 +2,7 @@
 
 python -m fashion_its.features.photos.fit_outfits street-photos outfits.safetensors
 
-A garment that is cut out and laid on white stands in for a product.
+A garment that is cut out and laid on white stands in for a product, alone or on its wearer.
 """
 
 import collections
@@ -35,17 +35,17 @@ def fit(folder: Path) -> dict[str, np.ndarray]:
     photos = [load_photo(path, max(own.size)) for path, own in zip(paths, labels, strict=True)]
     worn = np.array([own.histogram()[: len(names)] for own in labels]) > 0
     garments = np.flatnonzero((worn.sum(axis=0) >= _LEAST_PHOTOS) & ~np.isin(names, _NOT_GARMENTS))
-    sold, products = zip(*_cut_outs(photos, labels, garments), strict=True)
+    sold, alone, on_models = zip(*_cut_outs(photos, labels, garments), strict=True)
 
-    outfits, cut, poles = _features(DINOV2, photos, list(products))
-    worn, is_sold = worn[:, garments], np.array(sold)[:, None] == garments
+    outfits, cut, poles = _features(DINOV2, photos, [*alone, *on_models])
+    worn, is_sold = worn[:, garments], np.array(2 * sold)[:, None] == garments
     arrays = {
         f"{DINOV2}/poles": poles,
         f"{DINOV2}/worn": _evenly_spread(outfits, worn / worn.std(axis=0), _WORN_RIDGE),
         f"{DINOV2}/sold": _ridge(cut, is_sold.astype(np.float32), _SOLD_RIDGE),
         f"{DINOV2}/look": np.linalg.svd(np.vstack([outfits, cut]), False)[2][:_LOOK_WIDTH].T,
     }
-    outfits, _, poles = _features(SIGLIP, photos, list(products[::6]))
+    outfits, _, poles = _features(SIGLIP, photos, list(alone[::6]))
     directions, _ = joint_inputs.garment_names(FeatureSettings(sentences=SIGLIP))
     return arrays | {
         f"{SIGLIP}/poles": poles,
@@ -55,19 +55,30 @@ def fit(folder: Path) -> dict[str, np.ndarray]:
 
 def _cut_outs(
     photos: list[Image.Image], labels: list[Image.Image], garments: np.ndarray
-) -> Iterator[tuple[int, Image.Image]]:
+) -> Iterator[tuple[int, Image.Image, Image.Image]]:
     counts = collections.Counter[int]()
     for photo, own in zip(photos, labels, strict=True):
         for garment in garments:
             mask = np.asarray(own) == garment
             if mask.sum() >= _LEAST_PIXELS and counts[garment] < _CUT_OUTS:
                 counts[garment] += 1
-                piece = Image.fromarray(np.dstack([photo, mask * np.uint8(255)]))
-                piece = piece.crop(piece.getbbox())
-                side = int(1.15 * max(piece.size))
-                sheet = Image.new("RGB", (side, side), "white")
-                sheet.paste(piece, ((side - piece.width) // 2, (side - piece.height) // 2), piece)
-                yield garment, sheet
+                yield (
+                    garment,
+                    _on_white(photo, mask, mask, 1.15),
+                    _on_white(photo, np.asarray(own) > 0, mask, 1.5),
+                )
+
+
+def _on_white(
+    photo: Image.Image, kept: np.ndarray, garment: np.ndarray, zoom: float
+) -> Image.Image:
+    """The `kept` pixels, in a square around the garment that is `zoom` times its size."""
+    left, top, right, bottom = Image.fromarray(garment).getbbox() or (0, 0, 1, 1)
+    side = int(zoom * max(right - left, bottom - top))
+    corner = ((side - right + left) // 2 - left, (side - bottom + top) // 2 - top)
+    sheet = Image.new("RGB", (side, side), "white")
+    sheet.paste(photo, corner, Image.fromarray(kept))
+    return sheet
 
 
 def _features(model: str, outfits: list[Image.Image], products: list[Image.Image]) -> list[Vectors]:
