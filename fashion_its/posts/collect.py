@@ -69,7 +69,8 @@ class _Gathered:
         A catalogue's columns are all kept as well, as `=name`.
         """
         places = pl.DataFrame({"row": batch.rows}, {"row": pl.Int64})
-        places, kept = places.with_columns(file=pl.lit(batch.file)), {}
+        places = places.with_columns(file=pl.lit(batch.file))
+        kept: dict[str, pl.Series] = {}
         for name, values in _flattened(batch.columns):
             role = self.named[name] = self._columns.role(name, nested=name not in batch.columns)
             is_own = self._columns.of_catalogue and own_columns.is_kept(name, role)
