@@ -185,7 +185,9 @@ def test_parse_labels_a_person_and_its_maps_give_the_parsers_features(
     assert labels.shape == (260, 200)
     assert names.split() == list(LABEL_NAMES)
     points = (ON_SHIRT, ON_TROUSERS, ON_WALL)
-    assert [LABEL_NAMES[labels[point]] for point in points] == ["upper", "pants", "background"]
+    top, *others = (LABEL_NAMES[labels[point]] for point in points)
+    assert top in ("upper", "coat")  # The drawing does not tell which.
+    assert others == ["pants", "background"]
     overlay = np.asarray(Image.open(out / "overlays" / "one.jpg"), int)
     assert overlay[ON_TROUSERS].argmax() == 1  # The blue jeans are tinted green.
     assert np.abs(overlay[ON_WALL] - np.asarray(person())[ON_WALL]).max() < 20
@@ -193,7 +195,11 @@ def test_parse_labels_a_person_and_its_maps_give_the_parsers_features(
 
     def shirt_and_trousers(**maps):
         settings = FeatureSettings("garments", recipe=RECIPE, **maps)
-        return photo_features([str(photo)], settings).values[:].reshape(11, -1)[[0, 4]]
+        return (
+            photo_features([str(photo)], settings)
+            .values[:]
+            .reshape(11, -1)[[GARMENTS.index(top), 4]]
+        )
 
     own = shirt_and_trousers()
     assert np.linalg.norm(shirt_and_trousers(label_maps=str(out)) - own) < 0.03 * np.linalg.norm(
@@ -202,7 +208,7 @@ def test_parse_labels_a_person_and_its_maps_give_the_parsers_features(
     unsign(out)
     before = shirt_and_trousers(label_maps=str(out))
     assert np.linalg.norm(before - own) < 0.05 * np.linalg.norm(own)
-    swapped = names.replace("upper", "*").replace("pants", "upper").replace("*", "pants")
+    swapped = names.replace(top, "*").replace("pants", top).replace("*", "pants")
     (out / "label_names.txt").write_text(swapped)  # The cached features no longer hold.
     np.testing.assert_allclose(shirt_and_trousers(label_maps=str(out)), before[::-1], atol=1e-3)
 
