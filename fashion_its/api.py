@@ -10,7 +10,6 @@ from fashion_its.datasets.sources import Source
 from fashion_its.errors import InputError
 from fashion_its.runtime import hosts
 from fashion_its.serving import vectors
-from fashion_its.serving.measuring import measure
 from fashion_its.serving.recommender import Recommender
 from fashion_its.storage.caches import enable_compile_cache
 from fashion_its.storage.files import Location
@@ -62,6 +61,8 @@ def evaluate(
     overrides: Overrides | None = None,
 ) -> dict[str, Any]:
     """What `evaluate --format=json` prints."""
+    from fashion_its.serving.measuring import measure
+
     cutoffs = parse_cutoffs(at)
     recommender = load(workdir, overrides, "eval.")
     named = {"data": data, "history": history, "targets": targets, "catalog": catalog}
@@ -112,13 +113,9 @@ def load(
 
 
 def parse_cutoffs(at: str | int | Sequence[int]) -> tuple[int, ...]:
-    given = (
-        (at.split(",") if at else [])
-        if isinstance(at, str)
-        else at
-        if isinstance(at, Sequence)
-        else [at]
-    )
+    given: Any = at if isinstance(at, Sequence) else [at]
+    if isinstance(at, str) and at:
+        given = at.split(",")
     words = [str(each).strip() for each in given]
     if not all(word.isdecimal() and len(word) < 10 and int(word) for word in words):
         raise InputError(f"--at is {at!r}; give cut-offs of 1 or more, as in --at=10,20.")

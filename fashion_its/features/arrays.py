@@ -21,6 +21,12 @@ Fitted = dict[str, Any]  # a tree of arrays, fitted to the training posts on the
 GIVEN = "given"  # in `FeatureSettings`, for a table's own image_features or text_features
 RECIPE = 2  # the latest `FeatureSettings.recipe`
 TEXT_FIELDS = ("hashtags", "title")
+HAS_PART = {
+    "title": pl.col("title") != "",
+    "hashtags": pl.col("hashtags").list.len() > 0,
+    "photo": pl.col("has_image"),
+    "text_features": pl.col("text_vector") != 0,
+}
 SHARED_FROM = 1.5  # owners an item
 _IN_MEMORY_BYTES = 256 << 20
 
@@ -184,8 +190,7 @@ class PostFeatures:
 
 def is_empty() -> pl.Expr:
     """Whether a post has neither text nor a photo."""
-    has_no_words = (pl.col("title") == "") & (pl.col("hashtags").list.len() == 0)
-    return has_no_words & (pl.col("text_vector") == 0) & ~pl.col("has_image")
+    return ~pl.any_horizontal(HAS_PART.values())
 
 
 def with_text_vector(table: pl.DataFrame) -> pl.DataFrame:

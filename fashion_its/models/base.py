@@ -152,3 +152,8 @@ class Metric(nn.Module):
     def centred(self, posts: Float[Array, "*posts width"]) -> Float[Array, "*posts width"]:
         """Posts less a point in their midst, around which expanded distances cancel least."""
         return posts - self.get_variable("stats", "centre", 0.0)
+
+
+def declares(metric: Metric, flag: str) -> bool:
+    """Whether its own class sets a flag, which a user's subclass may have made untrue."""
+    return vars(type(metric)).get(flag, False)

@@ -11,13 +11,17 @@ from fashion_its.posts.columns import ALIASES, CONTENT, TEXT, VECTORS, name_key
 from fashion_its.posts.text import unless_missing
 
 # Two struct columns of a table of posts. The second has those that results repeat only if asked.
-GROUPS = OWN, READ = "own_columns", "read_columns"
+OWN, READ = "own_columns", "read_columns"
 _OUR_NAMES = set(map(name_key, ALIASES))
 _CURRENCY = (
     r"[A-Z]{0,2}\p{Sc}|Rs\.?|kr\.?|zł|USD|EUR|GBP|INR|JPY|CNY|CAD|AUD|CHF|SEK|NOK|DKK|PLN|BRL"
 )
 _WHOLE = r"[-+]?(?:0|[1-9][0-9]{0,17})"  # A code such as 007 is no number.
 _PLAIN = rf"(?:{_WHOLE}(?:\.[0-9]*)?|-?\.[0-9]+)(?:[eE][-+][0-9]+)?"
+
+
+def groups_in(table: pl.DataFrame) -> list[str]:
+    return [name for name in (OWN, READ) if name in table]
 
 
 def is_kept(name: str, role: str | None) -> bool:
@@ -63,7 +67,7 @@ def grouped(own: pl.DataFrame, origins: dict[str, list[str]]) -> pl.DataFrame:
 
 def of_items(posts: pl.DataFrame) -> pl.DataFrame:
     """Where rows repeat an item, a column that differs among them is about its owners, and goes."""
-    for group in set(GROUPS) & set(posts.columns):
+    for group in groups_in(posts):
         rows = posts["post_id"].to_frame()
         kept = [
             column

@@ -9,7 +9,7 @@ import numpy as np
 from jaxtyping import Array, Float
 
 from fashion_its.kernels import scan
-from fashion_its.models.base import History
+from fashion_its.models.base import History, declares
 from fashion_its.models.layers import l2_normalize
 from fashion_its.models.method import Method
 from fashion_its.runtime import hosts, platforms
@@ -20,8 +20,7 @@ _MOST_ERROR = 0.05  # of the scores' spread. The two paths round to bfloat16 at 
 
 
 def can_fuse(method: Method) -> bool:
-    """A user's subclass may have changed what the fused form stands for."""
-    is_ours = vars(type(method.metric)).get("has_fused_form", False)
+    is_ours = declares(method.metric, "has_fused_form")
     return is_ours and method.encoder.dtype == jnp.bfloat16 and scan.has_kernel()
 
 

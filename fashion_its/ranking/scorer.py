@@ -15,7 +15,7 @@ from tqdm import tqdm
 
 from fashion_its.errors import DivergedError
 from fashion_its.features.arrays import PostFeatures, Ragged, Rows, scratch
-from fashion_its.models.base import Batch, History, Profile
+from fashion_its.models.base import Batch, History, Profile, declares
 from fashion_its.models.method import Method, Variables, of_metric
 from fashion_its.runtime import hosts, tables
 from fashion_its.runtime import mesh as meshes
@@ -275,13 +275,8 @@ def all_scores(
     rough: bool = False,
 ) -> Float[Array, "owners padded"]:
     """`rough` scores are only for a shortlist."""
-    # A user's subclass may have changed what the class says of itself.
-    as_bytes = (
-        rough
-        and on_cpu()
-        and shards.dtype == jnp.int8
-        and vars(type(method.metric)).get("reads_bytes")
-    )
+    are_bytes = shards.dtype == jnp.int8 and declares(method.metric, "reads_bytes")
+    as_bytes = rough and on_cpu() and are_bytes
 
     def on_device(variables: Variables, profiles: Profile, shard: Array) -> Array:
         def keep(table: Array, tile: Tile) -> Array:

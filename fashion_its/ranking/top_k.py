@@ -54,6 +54,12 @@ class Top(NamedTuple):
     scores: Float[np.ndarray, "sets top"]
     shares: list[Float[np.ndarray, "history top"] | None]  # of each history post, if asked for
 
+    @classmethod
+    def empty(cls, sets: int, top: int) -> "Top":
+        return cls(
+            np.full((sets, top), -1), np.full((sets, top), -np.inf, np.float32), [None] * sets
+        )
+
 
 Lists = tuple[Int[np.ndarray, "owners top"], Float[np.ndarray, "owners top"]]  # as in `Top`
 
@@ -102,9 +108,7 @@ def top_k(
     A candidate is passed over if a better one of its `groups` is in the list.
     """
     count, top = len(sets.owners), min(top, len(candidates.posts))
-    found = Top(
-        np.full((count, top), -1), np.full((count, top), -np.inf, np.float32), [None] * count
-    )
+    found = Top.empty(count, top)
     groups = np.zeros((0, len(candidates.posts)), int) if groups is None else groups
     ranking, singly = _Ranking(scorer, candidates, groups, top), count <= REQUEST_SETS
     for which, profiles in scorer.profiles(sets, singly):

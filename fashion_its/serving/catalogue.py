@@ -12,21 +12,16 @@ import polars as pl
 
 from fashion_its.datasets.sources import Source
 from fashion_its.errors import InputError
-from fashion_its.features.arrays import PostFeatures, Rows, is_empty
+from fashion_its.features.arrays import HAS_PART, PostFeatures, Rows, is_empty
 from fashion_its.posts import Needs, own_columns
 from fashion_its.posts.checks import quoted
 from fashion_its.ranking.scorer import Candidates, Encoded
 from fashion_its.serving.columns import OwnColumns, group_numbers
+from fashion_its.serving.histories import Listing
 from fashion_its.workdir.folder import POST_COLUMNS
 from fashion_its.workdir.trained import Trained
 
 _log = logging.getLogger(__name__)
-_PARTS = {
-    "title": pl.col("title") != "",
-    "hashtags": pl.col("hashtags").list.len() > 0,
-    "photo": pl.col("has_image"),
-    "text_features": pl.col("text_vector") != 0,
-}
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -51,6 +46,10 @@ class Items:
             raise InputError(f"No post of {source} can be ranked. {model.reads}")
         return cls(posts, model.scorer.place(encode(), readable, room))
 
+    @property
+    def listed(self) -> Listing:
+        return self.posts, lambda: self.candidates.posts
+
     @functools.cached_property
     def columns(self) -> OwnColumns:
         return OwnColumns.of(self.posts)
@@ -62,7 +61,7 @@ class Items:
 
 
 def listing(table: pl.DataFrame) -> pl.DataFrame:
-    return table.select(*POST_COLUMNS, *(name for name in own_columns.GROUPS if name in table))
+    return table.select(*POST_COLUMNS, *own_columns.groups_in(table))
 
 
 def warn_of_unreadable(readable: np.ndarray, source: str) -> None:
@@ -95,9 +94,7 @@ class Catalogue:
                 )
             warn_of_unreadable(self.model.readable(new).to_numpy(), features.source)
             table = pl.concat([old, new], how="diagonal_relaxed")
-            return self._become(
-                listing(table), np.arange(len(table)), self.model.encode_items(features)
-            )
+            return self._become(table, np.arange(len(table)), self.model.encode_items(features))
 
     def update(self, posts: Source) -> Self:
         """Changes the cells that these rows fill. A row with content must have all the item's."""
@@ -152,7 +149,7 @@ class Catalogue:
 
 
 def _require_whole(old: pl.DataFrame, new: pl.DataFrame) -> None:
-    for part, has_it in _PARTS.items():
+    for part, has_it in HAS_PART.items():
         if len(lost := old.filter(has_it & ~new.select(has_it).to_series())):
             raise InputError(
                 f"The item {quoted(lost['post_id'][0])} would lose its {part}. Give all of its "
@@ -167,7 +164,7 @@ def _overwritten(
     both = pl.concat([old, new], how="diagonal_relaxed")
     before, after = both[: len(old)], both[len(old) :].select(pl.all().gather(given))
     table = content.with_columns(owner=pl.coalesce(after["owner"], before["owner"]))
-    for group in (name for name in own_columns.GROUPS if name in both):
+    for group in own_columns.groups_in(both):
         pairs = zip(after[group].struct.unnest(), before[group].struct.unnest(), strict=True)
         cells = [pl.coalesce(now.replace("", None), was).alias(was.name) for now, was in pairs]
         table = table.with_columns(pl.select(cells).to_struct(group))

@@ -29,7 +29,7 @@ class OwnColumns:
 
     @classmethod
     def of(cls, table: pl.DataFrame) -> "OwnColumns":
-        groups = {g: table[g].struct.unnest().to_dict() for g in own_columns.GROUPS if g in table}
+        groups = {g: table[g].struct.unnest().to_dict() for g in own_columns.groups_in(table)}
         cells = {name: column for group in groups.values() for name, column in group.items()}
         return cls(table.select(_OURS), cells, tuple(groups.get(own_columns.OWN, ())))
 

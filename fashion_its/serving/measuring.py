@@ -51,9 +51,7 @@ def measure(
         catalogue = recommender.catalogue(
             data if catalog is None and not is_bare else catalog
         ).items
-        known = histories.of_features(
-            model, features, (catalogue.posts, lambda: catalogue.candidates.posts)
-        )
+        known = histories.of_features(model, features, catalogue.listed)
         known, sought = target_evaluation.held_out_of(model, features, known)
     items = (catalogue.posts, catalogue.candidates.posts)
     latest = config.eval.set_size * ("eval.set_size" in overrides)

@@ -159,8 +159,7 @@ class Recommender:
         if isinstance(history, list | tuple):
             history = lists.with_owner(history, owner, self._options.columns)
         with caches.private():
-            listed = (items.posts, lambda: items.candidates.posts)
-            found = histories.of_features(self.model, self.features(history), listed)
+            found = histories.of_features(self.model, self.features(history), items.listed)
         return found if owner is None else found.of([owner])
 
     @functools.cached_property
@@ -238,14 +237,13 @@ class Recommender:
         if not (is_table(place) and files.locate(place).exists()):
             return items
         table = read_posts(place, catalogue_options(model.training_options), Needs.CONTENT).table
-        own = table.select("post_id", *(name for name in own_columns.GROUPS if name in table))
+        own = table.select("post_id", *own_columns.groups_in(table))
         posts = items.posts.select(POST_COLUMNS).join(own, "post_id", "left", maintain_order="left")
         return Items(posts, items.candidates)
 
     @functools.cached_property
     def _known_owners(self) -> set[str]:
-        owned = self.model.posts if self.model.interactions is None else self.model.interactions
-        return set(owned["owner"].unique())
+        return set(self.model.owned["owner"].unique())
 
     def _is_a_name(self, history: Source) -> bool:
         if isinstance(history, int):

@@ -1,6 +1,7 @@
 """From histories, a catalogue and what is asked, to the table of recommendations."""
 
 import dataclasses
+import functools
 from collections.abc import Callable
 
 import numpy as np
@@ -40,7 +41,7 @@ class Request:
     def __post_init__(self) -> None:
         require_top(self.top)
 
-    @property
+    @functools.cached_property
     def named_columns(self) -> list[str]:
         filtered = [] if self.where is None else parsed(self.where).meta.root_names()
         return [*filtered, *filter(None, [self.one_per])]

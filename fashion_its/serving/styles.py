@@ -42,9 +42,7 @@ def _clusters(posts: np.ndarray, most: int) -> list[Rows]:
 def dealt(found: Top, styles: list[list[Rows]], groups: Groups) -> Top:
     """Each style gets a place first, and further ones in proportion to its posts."""
     top, first = found.posts.shape[1], 0
-    lists = Top(
-        np.full((len(styles), top), -1), np.full((len(styles), top), -np.inf, np.float32), []
-    )
+    lists = Top.empty(len(styles), top)
     for owner, own in enumerate(styles):
         style, rank = np.nonzero(found.posts[first : first + len(own)] >= 0)
         order = np.argsort(rank / np.array([max(len(x), 1) for x in own])[style], kind="stable")
@@ -57,6 +55,6 @@ def dealt(found: Top, styles: list[list[Rows]], groups: Groups) -> Top:
         for place, (number, at) in enumerate(zip(*chosen, strict=True)):
             if (each := found.shares[number]) is not None:
                 shares[own[number - first], place] = each[:, at]
-        lists.shares.append(None if found.shares[first] is None else shares)
+        lists.shares[owner] = None if found.shares[first] is None else shares
         first += len(own)
     return lists

@@ -92,8 +92,7 @@ def baselines_of(model: Trained, trials: Trials, history: Histories, items: pl.D
 
 
 def _trained_pairs(model: Trained) -> pl.DataFrame:
-    owned = model.posts if model.interactions is None else model.interactions
-    return owned.filter("trained").select(_PAIR)
+    return model.owned.filter("trained").select(_PAIR)
 
 
 def is_own(model: Trained, features: PostFeatures) -> bool:
@@ -122,8 +121,7 @@ def held_out_of(
     """One item of each owner in other data, unless the model has met it, and the rest."""
     posts = timeline.timeline(features)
     targets = posts.filter(splits.one_of_each(posts, bool(timeline.order_of(features))))
-    owned = model.posts if model.interactions is None else model.interactions
-    targets = targets.join(owned.filter(pl.col("part") != "test"), _PAIR, "anti")
+    targets = targets.join(model.owned.filter(pl.col("part") != "test"), _PAIR, "anti")
     if targets.is_empty():
         raise InputError(
             f"{features.source} has no owner with 2 items, one of them new to the model. Give "

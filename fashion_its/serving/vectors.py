@@ -6,8 +6,6 @@ from collections.abc import Iterator
 import jax
 import numpy as np
 import polars as pl
-import pyarrow as pa
-import pyarrow.parquet as pq
 from etils import epath
 
 from fashion_its.errors import InputError
@@ -55,6 +53,9 @@ def require_free(out: files.Location) -> None:
 
 
 def _is_ours(path: epath.Path) -> bool:
+    import pyarrow as pa
+    import pyarrow.parquet as pq
+
     try:
         with path.open("rb") as file:
             return (pq.read_schema(file).metadata or {}).items() >= _MARK.items()
@@ -63,6 +64,8 @@ def _is_ours(path: epath.Path) -> bool:
 
 
 def write(parts: Iterator[pl.DataFrame], out: files.Location) -> None:
+    import pyarrow.parquet as pq  # Not at the top, where `recommend` would wait for it.
+
     with files.writing(files.locate(out)) as file, contextlib.ExitStack() as stack:
         writer = None
         for part in (each.to_arrow() for each in parts):

@@ -49,8 +49,11 @@ def cache_folders(kind: str, name: str) -> list[Path]:
 @contextlib.contextmanager
 def private() -> Iterator[None]:
     """In this block the cache is read, but nothing of any post is added to it."""
+    if is_private():
+        yield
+        return
     with tempfile.TemporaryDirectory(prefix="fashion-its-") as folder:
-        token = _private.set(_private.get() or Path(folder))
+        token = _private.set(Path(folder))
         try:
             yield
         finally:

@@ -76,7 +76,7 @@ def _refusal(older: Trained, difference: str) -> InputError:
 
 def _warn_of_seen_test_posts(job: Job, older: Trained) -> None:
     key = ("owner", "post_id" if job.is_shared else "content")
-    seen = older.posts if older.interactions is None else older.interactions
+    seen = older.owned
     if key[1] in seen and (
         count := len(job.posts.filter(part="test").join(seen.filter("trained"), key, "semi"))
     ):

@@ -155,7 +155,7 @@ class Workdir:
         else:
             posts = posts.sort("at")
         # Those of a table of posts might say something private of their owners.
-        own = [name for name in own_columns.GROUPS if name in posts and description.is_shared]
+        own = own_columns.groups_in(posts) if description.is_shared else []
         kept = posts.select(*POST_COLUMNS, "time", "position", "part", "trained", *own)
         files.write_table(self.path / POSTS, kept)
 

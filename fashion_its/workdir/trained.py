@@ -56,8 +56,8 @@ class Trained:
         self.variables = {"params": {}, "stats": {}} | variables
         is_shared = self.description.is_shared
         self.interactions = self.workdir.read_table(INTERACTIONS) if is_shared else None
-        owned = self.posts if self.interactions is None else self.interactions
-        self.owners = owned.filter("trained")["owner"].unique().sort().to_list()
+        self.owned = self.posts if self.interactions is None else self.interactions  # who has which
+        self.owners = self.owned.filter("trained")["owner"].unique().sort().to_list()
         config = recipe.with_precision(self.config, self.modalities)
         self.method = recipe.build_method(
             config, len(self.owners), self.description.width, self.fitted
