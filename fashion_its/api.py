@@ -90,7 +90,7 @@ def embed(
         )
     hosts.on_first(lambda: vectors.require_free(out))
     if history is None:
-        parts = vectors.of_items(recommender.catalogue(posts).items)
+        parts = vectors.of_items(recommender.model, recommender.catalogue(posts).items)
     else:
         parts = iter([recommender.owner_vectors(history, posts)])
     hosts.on_first(lambda: vectors.write(parts, out))

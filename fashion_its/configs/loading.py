@@ -21,14 +21,8 @@ Presets = dict[str, dict[str, Any]]  # each one's differences from the defaults
 _HERE = Path(__file__).parent
 # An installed package holds a copy of the repository's configs/.
 PRESET_FOLDER = _HERE / "presets" if (_HERE / "presets").is_dir() else _HERE.parents[1] / "configs"
-PRESETS = (
-    "default",
-    "shop",
-    "paper",
-    "pod",
-    "pcd",
-    "brands",
-)  # A file may define VARIANTS of its own.
+# Each one's file may define VARIANTS of it.
+PRESETS = ("default", "shop", "paper", "quick", "pod", "pcd", "brands")
 _frozen: contextvars.ContextVar[Presets] = contextvars.ContextVar("frozen")
 
 

@@ -92,6 +92,7 @@ SETTINGS = {
     "features.sentences": Setting(""),
     "features.recipe": Setting(1, low=1, high=2),
     "model.encoder": Setting("fusion"),
+    "model.encoder_options": Setting({}),
     "model.metric": Setting("full"),
     "model.options": Setting({}),
     "model.images": Setting(True),
@@ -114,6 +115,11 @@ SETTINGS = {
     "train.positives": Setting(1, low=1),
     "train.negatives": Setting(50, low=1),
     "train.negative_source": _choice("shared", "per_owner", "in_batch", "mixed"),
+    "train.sampler": Setting("uniform"),
+    "train.sampler_options": Setting({}),
+    "train.logq": Setting(True),
+    "train.hard_negatives": Setting(0, high=1024),
+    "train.memory_steps": Setting(0, high=4096),
     "train.gradient": _choice("full", "auto", "sampled"),
     "train.gradient_draws": Setting(8, low=1, high=1024),
     "train.objective": Setting("classification"),
@@ -140,7 +146,12 @@ SETTINGS = {
     "eval.fold": Setting(0),
 }
 # The keys of these are the fields of the class that another setting names.
-OPTIONS_OF = {"model.metric": "model.options", "train.objective": "train.options"}
+OPTIONS_OF = {
+    "model.encoder": "model.encoder_options",
+    "model.metric": "model.options",
+    "train.objective": "train.options",
+    "train.sampler": "train.sampler_options",
+}
 
 
 def defaults() -> dict[str, Any]:

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 import polars as pl
-from jaxtyping import UInt64
+from jaxtyping import Int8, UInt64
 
 from fashion_its.features.arrays import (
     GIVEN,
@@ -27,6 +27,13 @@ def digests(items: Iterable[Any]) -> Digests:
 
 def id_digests(table: pl.DataFrame) -> Digests:
     return digests(name.encode() for name in table["post_id"].to_list())
+
+
+def with_digits(keys: Digests, digits: Int8[np.ndarray, "items digits"]) -> Digests:
+    """Keys that also tell posts apart by the columns that a plug-in reads."""
+    if not digits.size:
+        return keys
+    return digests(np.hstack([np.ascontiguousarray(keys)[:, None].view(np.int8), digits]))
 
 
 def content_digests(table: pl.DataFrame, version: int = 2) -> Digests:

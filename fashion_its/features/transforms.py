@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fashion_its.errors import InputError
-from fashion_its.features import joint_inputs, taste_inputs, wide_channels
+from fashion_its.features import joint_inputs, taste_inputs, token_inputs, wide_channels
 from fashion_its.features.arrays import Fitted, PostFeatures, Rows, thinned
 
 
@@ -53,14 +53,21 @@ TRANSFORMS = {
     "channels": Transform(
         wide_channels.fit, wide_channels.transform, wide_channels.widths, cross_fitted=True
     ),
+    "tokens": Transform(
+        token_inputs.fit,
+        token_inputs.transform,
+        reads=("photos", "text", "ids"),
+        tokens=token_inputs.tokens,
+        token_names=token_inputs.token_names,
+    ),
     "taste": Transform(
         taste_inputs.fit,
         taste_inputs.transform,
         taste_inputs.widths,
         reads=("photos", "text", "ids"),
         refit=taste_inputs.refit,
-        tokens=taste_inputs.tokens,
-        token_names=taste_inputs.token_names,
+        tokens=token_inputs.tokens,
+        token_names=token_inputs.token_names,
         facts=taste_inputs.facts,
     ),
     "joint": Transform(

@@ -8,6 +8,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int, Num, UInt32
 
 from fashion_its.runtime import precision
+from fashion_its.runtime.columns import Columns
 
 Parts = tuple[Array, ...]  # of encoded posts: their columns, in order
 Profile = Any  # any tree of arrays
@@ -38,9 +39,10 @@ class History(NamedTuple):
     mask: Bool[Array, " posts"]  # False for padding, whose values mean nothing
     owner: Int[Array, ""]  # its number among the training owners, for metrics that keep a table
     rng: UInt32[Array, ""] | None = None  # random bits in training, and otherwise None
-    # These two are None if the training data has no order, and `days` is 0 if it has no times.
+    # `Method` fills in the rest. Ages are 0 if the training data has no order, or no times.
     age: Float[Array, " posts"] | None = None  # how many of the owner's posts are later
     days: Float[Array, " posts"] | None = None  # before the owner's latest post
+    columns: dict[str, Num[Array, " posts"]] | None = None  # those of `Metric.reads_columns`
 
 
 class Encoder(nn.Module):
@@ -70,7 +72,7 @@ class Encoder(nn.Module):
         raise NotImplementedError
 
 
-def joined(posts: Array | Parts) -> Float[Array, "*posts width"]:
+def joined(posts: Array | tuple[Any, ...]) -> Float[Array, "*posts width"]:
     return jnp.concatenate([precision.as_floats(x) for x in jax.tree.leaves(posts)], axis=-1)
 
 
@@ -92,6 +94,11 @@ class Metric(nn.Module):
     # True: its weights learn from owners whom the encoder never meets, and from no others. On its
     # own owners an encoder is too good, and a metric would learn to trust it too far.
     calibrated: ClassVar[bool] = False
+    # True: a set's posts come oldest first, before any padding, and data with no order is refused.
+    order_matters: ClassVar[bool] = False
+    # The table's columns that `history.columns` and `query_columns` hold: {"price": float} gives
+    # numbers, NaN where missing, and {"colour": str} gives each text's `text_code`.
+    reads_columns: ClassVar[Columns] = {}
     has_fused_form: ClassVar[bool] = False
     # True: `score` also takes `quantised` queries as they are stored. To widen them would take
     # a CPU longer than the rest of one owner's scan.
@@ -140,6 +147,11 @@ class Metric(nn.Module):
     def penalty(self, history: History) -> Float[Array, ""]:
         """Added to the loss for each row of the batch, undivided."""
         return jnp.zeros(())
+
+    @property
+    def query_columns(self) -> dict[str, Num[Array, " queries"]]:
+        """Those of the queries that are being scored."""
+        return self.get_variable("queries", "columns")
 
     def products(
         self, rows: Float[Array, "rows width"], queries: Float[Array, "queries width"]

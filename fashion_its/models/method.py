@@ -18,6 +18,7 @@ from fashion_its.models.base import (
     Statistics,
     joined,
 )
+from fashion_its.runtime import columns
 
 # {"params": {"encoder": ..., "metric": ...}, "stats": {"encoder": ..., "metric": ...}}
 Variables = dict[str, dict[str, Any]]
@@ -36,21 +37,38 @@ class Method:
         """Scores quickly, in the encoder's type, and with no gradient if it is `fused`."""
         return Method(self.encoder, self.metric.clone(dtype=self.encoder.dtype, fused=fused))
 
-    def init(self, key: Array, batch: Batch, stats: Statistics, ordered: bool = False) -> Variables:
+    @property
+    def column_digits(self) -> int:
+        """How many values follow an encoded post's vector, and stand for its columns."""
+        return columns.DIGITS * len(self.metric.reads_columns)
+
+    def vectors(self, posts: Any) -> Any:
+        """Encoded posts without their columns, on the host or on a device."""
+        return posts[..., : -self.column_digits] if self.column_digits else posts
+
+    def init(self, key: Array, batch: Batch, stats: Statistics) -> Variables:
         encoder_key, metric_key = jax.random.split(key)
+        batch, digits = _without_columns(batch)
         posts, encoder = self.encoder.apply(
             {"stats": stats}, batch, rngs={"params": encoder_key}, mutable=["params"]
         )
-        posts = joined(posts)
-        ages = [jnp.zeros(len(posts)) if ordered else None] * 2
-        history = History(posts, batch.real, jnp.zeros((), jnp.int32), None, *ages)
-        metric = self.metric.init(
-            metric_key, method=lambda metric: metric.score(metric.profile(history), posts)
-        )
+        history = History(joined((posts, digits)), batch.real, jnp.zeros((), jnp.int32))
+        metric = self.init_metric(metric_key, history)
+        centre = jnp.zeros(joined(posts).shape[1])
         return {
-            "params": {"encoder": encoder.get("params", {}), "metric": metric.get("params", {})},
-            "stats": {"encoder": stats, "metric": {"centre": jnp.zeros(posts.shape[1])}},
+            "params": {"encoder": encoder.get("params", {}), "metric": metric},
+            "stats": {"encoder": stats, "metric": {"centre": centre}},
         }
+
+    def init_metric(self, key: Array, history: History) -> dict[str, Any]:
+        queries, held = self._queries(history.posts)
+        _, variables = self.metric.apply(
+            held,
+            method=lambda metric: metric.score(metric.profile(self._history(history)), queries),
+            rngs={"params": key},
+            mutable=["params"],
+        )
+        return variables.get("params", {})
 
     def encode(self, variables: Variables, batch: Batch) -> Float[Array, "posts width"]:
         return joined(self.encode_parts(variables, batch))
@@ -59,8 +77,9 @@ class Method:
         self, variables: Variables, batch: Batch, rng: UInt32[Array, " posts"] | None = None
     ) -> Parts:
         rngs = _streams(None if rng is None else rng.sum())
+        batch, digits = _without_columns(batch)
         posts = self.encoder.apply(_part(variables, "encoder"), batch, rng, rngs=rngs)
-        return tuple(jax.tree.leaves(posts))
+        return tuple(jax.tree.leaves((posts, digits)))
 
     def profiles(self, variables: Variables, histories: History) -> Profile:
         return self.each("profile", variables, histories, rng=histories.rng)
@@ -89,7 +108,39 @@ class Method:
 
     def _apply(self, name: str, variables: Variables, rng: Array | None, *arguments: Any) -> Any:
         own = _part(variables, "metric")
+        if name in ("profile", "penalty"):
+            arguments = (self._history(*arguments),)
+        elif len(arguments) == 2:
+            queries, held = self._queries(arguments[1])
+            arguments, own = (arguments[0], queries), own | held
         return self.metric.apply(own, *arguments, method=name, rngs=_streams(rng))
+
+    def _history(self, history: History) -> History:
+        """As the metric has asked for it."""
+        if history.age is None:
+            unknown = jnp.zeros(len(history.mask))
+            history = history._replace(age=unknown, days=unknown)
+        if self.metric.order_matters:
+            each: Any = {n: getattr(history, n) for n in ("posts", "mask", "age", "days")}
+            order = jnp.argsort(jnp.where(history.mask, -each["age"], jnp.inf))
+            history = history._replace(**{name: x[order] for name, x in each.items()})
+        if self.column_digits and self.metric.uses_history:
+            posts, held = self._queries(history.posts)
+            history = history._replace(posts=posts, columns=held["queries"]["columns"])
+        return history
+
+    def _queries(self, posts: Num[Array, "posts width"]) -> tuple[Array, Variables]:
+        """Their vectors, and the variables from which `Metric.query_columns` reads the rest."""
+        if not self.column_digits:
+            return posts, {}
+        found = columns.unpacked(posts[:, -self.column_digits :], self.metric.reads_columns)
+        return self.vectors(posts), {"queries": {"columns": found}}
+
+
+def _without_columns(batch: Batch) -> tuple[Batch, Array | None]:
+    dense = dict(batch.dense)
+    digits = dense.pop(columns.DENSE_NAME, None)
+    return batch._replace(dense=dense), digits
 
 
 def _streams(rng: UInt32[Array, ""] | None) -> dict[str, Array]:

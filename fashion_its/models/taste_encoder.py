@@ -1,4 +1,4 @@
-"""The default encoder: a learned taste beside the frozen channels."""
+"""Encoders of a learned taste: alone, or beside the frozen channels as in `default`."""
 
 from typing import Any, ClassVar
 
@@ -16,33 +16,20 @@ from fashion_its.runtime.rng import fold_in
 _SPREAD = 0.2  # Tokens start as a random projection of TF-IDF, which training does not erase.
 
 
-class TasteEncoder(Encoder):
-    """A post becomes its taste, the taste that it leads to, its frozen channels and its traits.
-
-    Its taste is the direction of its tokens' vectors plus a projection of its pretrained ones.
-    """
-
-    transform: ClassVar[str] = "taste"
-    quantised: ClassVar[bool] = True
-
+class _OfTaste(Encoder):
     width: int = 128
     tokens: int = 1
     dropout: float = 0.0  # of tokens, so that an item also works without its own vector
 
-    @property
-    def learned_channels(self) -> tuple[int, ...]:
-        return (self.width, self.width)
-
-    @nn.compact
-    def __call__(self, batch: Batch, rng: UInt32[Array, " posts"] | None = None) -> Parts:
+    def _taste(
+        self, batch: Batch, rng: UInt32[Array, " posts"] | None
+    ) -> Float[Array, "posts width"]:
+        """The direction of a post's tokens' vectors plus a projection of its pretrained ones."""
         taste = self._of_tokens(batch.words["tokens"], len(batch.real), rng)
         if "content" in batch.dense:
             content = batch.dense["content"]
             taste += 2 * Dense(self.width, self.dtype, _SPREAD**2 * content.shape[1])(content)
-        taste = l2_normalize(taste)
-        onward = MLP((2 * self.width, self.width), self.dtype, gain=0.0, name="leads")
-        leads = l2_normalize(taste + 0.1 * onward(taste * self.width**0.25))
-        return taste, leads, batch.dense["channels"]
+        return l2_normalize(taste)
 
     def _of_tokens(
         self, tokens: Words, posts: int, rng: UInt32[Array, " posts"] | None
@@ -60,3 +47,35 @@ class TasteEncoder(Encoder):
             shape = (self.tokens, self.width)
             table = self.param(tables.TABLE, nn.initializers.normal(_SPREAD), shape)
         return tables.bag_sums(table, self.tokens, ids, weights, post, posts)
+
+
+class TokenEncoder(_OfTaste):
+    """A post becomes its taste alone."""
+
+    transform: ClassVar[str] = "tokens"
+
+    length: float = 3.0  # of every vector, which sets how sharp a softmax over distances is
+
+    @nn.compact
+    def __call__(
+        self, batch: Batch, rng: UInt32[Array, " posts"] | None = None
+    ) -> Float[Array, "posts width"]:
+        return self.length * self._taste(batch, rng)
+
+
+class TasteEncoder(_OfTaste):
+    """A post becomes its taste, the taste that it leads to, its frozen channels and its traits."""
+
+    transform: ClassVar[str] = "taste"
+    quantised: ClassVar[bool] = True
+
+    @property
+    def learned_channels(self) -> tuple[int, ...]:
+        return (self.width, self.width)
+
+    @nn.compact
+    def __call__(self, batch: Batch, rng: UInt32[Array, " posts"] | None = None) -> Parts:
+        taste = self._taste(batch, rng)
+        onward = MLP((2 * self.width, self.width), self.dtype, gain=0.0, name="leads")
+        leads = l2_normalize(taste + 0.1 * onward(taste * self.width**0.25))
+        return taste, leads, batch.dense["channels"]

@@ -58,7 +58,7 @@ class TasteMetric(Metric):
 
     channels: tuple[int, ...] = ()  # widths: taste, leads, and the frozen ones; then come traits
     hidden: int = 16
-    recent_purchases: int = 0  # the size of a training set, if owners share items
+    recent_purchases: int = 0  # the size of a training set, if owners share items in an order
     photo_channel: int | None = None  # its place among the frozen ones
     bridge: int = 0  # the width of that, which lies before the traits
 
@@ -80,7 +80,8 @@ class TasteMetric(Metric):
         _, leads, frozen, traits = jax.tree.map(lambda x: jnp.where(mask[:, None], x, 0), parts)
         logits = self.of_post(traits, _recency(history))
         size = mask.sum(keepdims=True)
-        if self.recent_purchases and history.age is not None and not self.training:
+        if self.recent_purchases and not self.training:
+            assert history.age is not None
             is_old = mask & (history.age >= self.recent_purchases)
             logits -= is_old[:, None] * jnp.log(jnp.maximum(is_old.sum() / _OLD_PURCHASES, 1))
             size = jnp.minimum(size, self.recent_purchases)

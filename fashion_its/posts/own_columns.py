@@ -24,6 +24,10 @@ def groups_in(table: pl.DataFrame) -> list[str]:
     return [name for name in (OWN, READ) if name in table]
 
 
+def cells_of(table: pl.DataFrame) -> dict[str, pl.Series]:
+    return {c.name: c for group in groups_in(table) for c in table[group].struct.unnest()}
+
+
 def is_kept(name: str, role: str | None) -> bool:
     """Not one that the posts hold already under that very name, nor photos or vectors."""
     is_held = name_key(name) in ("postid", *TEXT)

@@ -80,6 +80,7 @@ def _associations(
     """A weight is signed, so a brand with a negative one is drawn to the opposite direction."""
     learned = model.variables["params"]["metric"]
     encoded = model.scorer.encode(model.inputs(features).take(posts["at"].to_numpy()))
+    encoded = model.method.vectors(encoded)
     encoded = encoded / np.maximum(np.linalg.norm(encoded, axis=1, keepdims=True), 1e-30)
     for brand in trials.owners:
         weights = learned["weights"][model.owners.index(brand)]

@@ -4,7 +4,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax.typing import ArrayLike
-from jaxtyping import Array, Float, Int, UInt32
+from jaxtyping import Array, Bool, Float, Int, Num, UInt32
 
 from fashion_its.runtime.platforms import on_cpu
 
@@ -45,6 +45,22 @@ def permute(place: ArrayLike, size: ArrayLike, key: UInt32[Array, "..."]) -> Int
 
     start = jnp.broadcast_arrays(jnp.asarray(place).astype(jnp.int32), size, key)[0]
     return jax.lax.fori_loop(0, _SHUFFLE_ROUNDS, swap_or_not, start, unroll=not on_cpu())
+
+
+def choices(
+    weights: Num[Array, " items"],
+    allowed: Bool[Array, " items"],
+    count: int,
+    key: UInt32[Array, ""],
+) -> tuple[Int[Array, " count"], Float[Array, " items"]]:
+    """Independent draws, and each item's chance in one. With no positive weight, all are equal."""
+    weights = jnp.where(allowed & (weights > 0), weights, 0).astype(jnp.float32)
+    weights = jnp.where(weights.any(), weights, allowed)
+    # A running sum of floats would stop growing, and leave items that are never drawn.
+    ticks = jnp.ceil(weights / weights.sum() * 2**30).astype(jnp.int32)
+    ends = jnp.cumsum(ticks)
+    points = jax.random.randint(jax.random.key(key), (count,), 0, ends[-1])
+    return jnp.searchsorted(ends, points, "right", method="scan_unrolled"), ticks / ends[-1]
 
 
 def dropout(

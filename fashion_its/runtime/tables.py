@@ -14,6 +14,7 @@ from fashion_its.runtime.mesh import AXIS, REPLICATED, SHARDED
 from fashion_its.runtime.shapes import ceil_div, pad_rows
 
 TABLE = "token_table"  # Parameters of this name are read through `bag_sums` alone.
+BANK = "remembered_negatives"  # Variables of this kind are always split by rows.
 _MOST_REPLICATED = 0.05  # of a device's memory; training holds six copies
 _BYTES_AT_ONCE = 1 << 28
 
@@ -30,9 +31,11 @@ def should_shard(tree: Any, setting: str, devices: int) -> bool:
 
 
 def specs(tree: Any, sharded: bool) -> Any:
-    return jax.tree.map_with_path(
-        lambda path, _: SHARDED if sharded and _is_table(path) else REPLICATED, tree
-    )
+    def spec(path: tuple[Any, ...], _: Any) -> Any:
+        is_bank = jax.tree_util.DictKey(BANK) in path
+        return SHARDED if is_bank or (sharded and _is_table(path)) else REPLICATED
+
+    return jax.tree.map_with_path(spec, tree)
 
 
 def apart(tree: Any, sharded: bool) -> tuple[Any, Any]:
@@ -67,7 +70,7 @@ def to_host(tree: Any, like: Any) -> Any:
         mesh = leaf.sharding.mesh  # type: ignore[attr-defined]
         size = len(leaf) // mesh.size
         count = min(max(_BYTES_AT_ONCE * size // leaf.nbytes, 1), size)
-        whole = np.empty((mesh.size, size, leaf.shape[1]), leaf.dtype)
+        whole = np.empty((mesh.size, size, *leaf.shape[1:]), leaf.dtype)
         for start in np.minimum(np.arange(0, size, count), size - count):
             whole[:, start : start + count] = _rows_of_each(mesh, count, leaf, start)
         return whole.reshape(leaf.shape)[: wanted.shape[0]]

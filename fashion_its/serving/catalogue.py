@@ -12,10 +12,13 @@ import polars as pl
 
 from fashion_its.datasets.sources import Source
 from fashion_its.errors import InputError
+from fashion_its.features import column_values
 from fashion_its.features.arrays import HAS_PART, PostFeatures, Rows, is_empty
 from fashion_its.posts import Needs, own_columns
 from fashion_its.posts.checks import quoted
 from fashion_its.ranking.scorer import Candidates, Encoded
+from fashion_its.runtime.columns import DIGITS
+from fashion_its.runtime.precision import as_floats
 from fashion_its.serving.columns import OwnColumns, group_numbers
 from fashion_its.serving.histories import Listing
 from fashion_its.workdir.folder import POST_COLUMNS
@@ -114,6 +117,9 @@ class Catalogue:
             ]
             table = _overwritten(old, new, pl.Series(given).replace(-1, None), content)
             encoded = self.model.encode_items(features.take(changed)) if len(changed) else None
+            if self.model.columns:
+                encoded = self._with_new_cells(features, rows, changed, encoded)
+                taken[rows] = len(old) + np.arange(len(new))
             return self._become(table, taken, encoded)
 
     def remove(self, ids: Iterable[str | int] | str | int) -> Self:
@@ -122,6 +128,19 @@ class Catalogue:
             rows = self._rows_of(pl.Series("post_id", [str(each) for each in ids], pl.String))
             kept = np.setdiff1d(np.arange(len(self)), rows)
             return self._become(self.items.posts[kept], kept)
+
+    def _with_new_cells(
+        self, features: PostFeatures, rows: Rows, changed: Rows, encoded: np.ndarray | None
+    ) -> np.ndarray:
+        """The encodings of the items at `rows`, with any columns of the metric that are given."""
+        model, posts = self.model, self.items.candidates.posts[rows]
+        if encoded is not None:
+            model.method.vectors(posts)[changed] = model.method.vectors(encoded)
+        digits = column_values.digits(features.table, model.columns)
+        is_given = digits.reshape(len(rows), -1, DIGITS).any(axis=2).repeat(DIGITS, axis=1)
+        stored = digits if posts.dtype == np.int8 else as_floats(digits)
+        np.copyto(posts[:, -digits.shape[1] :], stored, where=is_given)
+        return posts
 
     def _rows_of(self, ids: pl.Series) -> Rows:
         known = self.items.posts.select("post_id", at=pl.int_range(pl.len()))

@@ -29,9 +29,8 @@ class OwnColumns:
 
     @classmethod
     def of(cls, table: pl.DataFrame) -> "OwnColumns":
-        groups = {g: table[g].struct.unnest().to_dict() for g in own_columns.groups_in(table)}
-        cells = {name: column for group in groups.values() for name, column in group.items()}
-        return cls(table.select(_OURS), cells, tuple(groups.get(own_columns.OWN, ())))
+        shown = table[own_columns.OWN].struct.fields if own_columns.OWN in table else ()
+        return cls(table.select(_OURS), own_columns.cells_of(table), tuple(shown))
 
     def has(self, name: str) -> bool:
         return name.casefold() in map(str.casefold, [*self.cells, *_OURS])

@@ -99,7 +99,7 @@ class Recommender:
         else:
             features = self.features(posts, Needs.CONTENT)
             table, source = listing(features.table), features.source
-            key, last = model.encoding_key(table, features.notes.get("stamp")), self._last
+            key, last = model.encoding_key(features.table, features.notes.get("stamp")), self._last
             if last and last[0] == key:
                 items = Items(table, last[1].candidates)
             else:
@@ -121,7 +121,7 @@ class Recommender:
 
     def embed(self, posts: Source = None) -> Any:
         """`post_id` and `vector` for each item, by default of the training data."""
-        return _like(pl.concat(vectors.of_items(self.catalogue(posts).items)), posts)
+        return _like(pl.concat(vectors.of_items(self.model, self.catalogue(posts).items)), posts)
 
     def embed_owners(self, history: Source, catalog: Source = None) -> Any:
         """`owner` and a `vector` with which to search those of `embed`."""

@@ -122,7 +122,7 @@ def _ranked(
     plan = (request.top, request.explain, groups)
     if not (request.diverse and model.method.metric.uses_history):
         return top_k(model.scorer, sets, candidates, banned, *plan)
-    sets, own = styles.by_style(sets, request.top)
+    sets, own = styles.by_style(model.method, sets, request.top)
     banned = banned.take(np.repeat(np.arange(len(own)), [len(each) for each in own]))
     return styles.dealt(top_k(model.scorer, sets, candidates, banned, *plan), own, groups)
 

@@ -3,6 +3,7 @@
 import numpy as np
 
 from fashion_its.features.arrays import Ragged, Rows
+from fashion_its.models.method import Method
 from fashion_its.ranking.groups import Groups, first_of_each
 from fashion_its.ranking.scorer import REQUEST_SETS, Sets
 from fashion_its.ranking.top_k import Top
@@ -10,11 +11,12 @@ from fashion_its.ranking.top_k import Top
 _LEAST_STYLES, _MOST_CLUSTERED = 5, 1000
 
 
-def by_style(sets: Sets, top: int) -> tuple[Sets, list[list[Rows]]]:
+def by_style(method: Method, sets: Sets, top: int) -> tuple[Sets, list[list[Rows]]]:
     """A set for each style, and for each owner the places of its styles' posts in its history."""
     most, offsets = min(top, max(top // 2, _LEAST_STYLES), REQUEST_SETS), sets.members.offsets
     styles = [
-        _clusters(sets.posts[rows], most) for rows in np.split(sets.members.ids, offsets[1:-1])
+        _clusters(method.vectors(sets.posts[rows]), most)
+        for rows in np.split(sets.members.ids, offsets[1:-1])
     ]
     places = [first + style for first, own in zip(offsets, styles, strict=False) for style in own]
     flat = np.concatenate(places)

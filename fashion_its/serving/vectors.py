@@ -18,11 +18,11 @@ from fashion_its.workdir.trained import Trained
 _MARK = {b"written_by": b"fashion-its embed"}
 
 
-def of_items(items: Items) -> Iterator[pl.DataFrame]:
+def of_items(model: Trained, items: Items) -> Iterator[pl.DataFrame]:
     """`post_id` and `vector` of each item that can be ranked, a block at a time."""
     encoded, rows = items.candidates.posts, np.flatnonzero(items.candidates.eligible)
     for part in files.blocks(len(rows), 4 * encoded.shape[1]):
-        vectors = as_floats(encoded[rows[part]]).astype(np.float32)
+        vectors = as_floats(model.method.vectors(encoded[rows[part]])).astype(np.float32)
         yield items.posts.select("post_id")[rows[part]].with_columns(vector=vectors)
 
 
@@ -38,7 +38,9 @@ def of_owners(model: Trained, owners: pl.Series, sets: Sets) -> pl.DataFrame:
         for place, owner in enumerate(which):
             if found is None:
                 posts = sets.posts[sets.members.take(np.array([owner])).ids]
-                vectors[owner] = as_floats(posts).astype(np.float32).mean(axis=0)
+                vectors[owner] = (
+                    as_floats(model.method.vectors(posts)).astype(np.float32).mean(axis=0)
+                )
             else:
                 vectors[owner] = found[place]
     return pl.DataFrame({"owner": owners, "vector": vectors})

@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import polars as pl
-from jaxtyping import Array, Bool, Float, Int
+from jaxtyping import Array, Bool, Float, Int, Num
 
 from fashion_its.store.timeline import ages
 
@@ -27,6 +27,9 @@ class Index(NamedTuple):
     days: Float[Array, " posts"] | None = None  # before the owner's latest; None if in no order
     items: Int[Array, " items"] | None = None  # the distinct rows, where owners share them
     rates: Float[Array, " rows"] | None = None  # of each as a positive, over the mean item's
+    # These two are for a `NegativeSampler`: what it is given, and each row's place in that.
+    described: dict[str, Num[Array, " negatives"]] | None = None
+    places: Int[Array, " rows"] | None = None
 
     @property
     def negatives(self) -> Int[Array, " negatives"]:
@@ -85,3 +88,12 @@ def build_index(
         rates = np.bincount(rows, can_be_positive / (1 if by_post else counts[owners]))
         arrays += [items.astype(np.int32), (rates * len(items) / rates.sum()).astype(np.float32)]
     return Index(*arrays), groups["value"].to_list()
+
+
+def described(index: Index, columns: dict[str, Num[np.ndarray, " rows"]]) -> Index:
+    """The index with what a `NegativeSampler` needs."""
+    owners = np.bincount(index.rows).astype(np.float32)
+    places = np.zeros(len(owners), np.int32)
+    places[index.negatives] = np.arange(len(index.negatives))
+    values = {name: x[index.negatives] for name, x in (columns | {"owners": owners}).items()}
+    return index._replace(described=values, places=places)

@@ -7,7 +7,8 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int, UInt32
 
-from fashion_its.runtime.rng import below, fold_in, permute
+from fashion_its.models.samplers import NegativeSampler
+from fashion_its.runtime.rng import below, choices, fold_in, permute
 from fashion_its.store.index import Index
 
 _ORDER, _SET, _SET_SIZE, _OWN, _POOL, _DROPOUT, _LATEST = range(7)
@@ -29,6 +30,9 @@ class BatchIndices(NamedTuple):
     rng: UInt32[Array, ""]
     ages: Float[Array, "batch set_size 2"] | None  # in posts and in days, as `History` has them
     calibrating: Bool[Array, ""]
+    step: Int[Array, ""]
+    # How much likelier each of the index's negatives was than in a uniform pool, if any was.
+    pool_rates: Float[Array, " negatives"] | None
 
     @property
     def anchors(self) -> Int[Array, "batch slots"]:
@@ -56,6 +60,14 @@ class Sampler:
     least_set_size: int = 0  # each set's size is drawn from here to `set_size`; 0 fixes it
     by_post: bool = False  # whether the anchors are posts, rather than owners
     calibration: Calibration | None = None
+    weigher: NegativeSampler | None = None  # of the pool's posts; None draws distinct ones evenly
+    logq: bool = True
+    hard: int = 0  # If set, a set's loss has only this many of the pool: those that score highest.
+    memory_steps: int = 0  # whose positives are negatives too
+
+    @property
+    def has_in_batch(self) -> bool:
+        return self.source in ("in_batch", "mixed")
 
     def pool_size(self, index: Index) -> int:
         has_pool = self.source in ("shared", "mixed")
@@ -82,14 +94,31 @@ class Sampler:
             history = positives[:, :0]
             keys = fold_in(seed, chosen)  # A post keeps its negatives: a fixed list of triples.
 
-        places = jnp.arange(self.pool_size(index))
-        drawn = negatives[0] + permute(places, negatives[1], fold_in(seed, _POOL, step))
-        labels = index.owners if index.items is None else index.items
-        pool, labels = (
-            jnp.where(places < negatives[1], of[drawn], -1) for of in (index.negatives, labels)
-        )
+        pool, labels, rates = self._pool(index, negatives, positives, fold_in(seed, _POOL, step))
         own, rng = self._own_negatives(index, owners, keys), fold_in(seed, _DROPOUT, step)
-        return BatchIndices(owners, history, positives, own, pool, labels, rng, ages, calibrating)
+        return BatchIndices(
+            owners, history, positives, own, pool, labels, rng, ages, calibrating, step, rates
+        )
+
+    def _pool(
+        self, index: Index, span: Span, positives: Array, key: UInt32[Array, ""]
+    ) -> tuple[Array, Array, Array | None]:
+        """Its rows and labels, and the rates at which posts were drawn."""
+        places, rates = jnp.arange(self.pool_size(index)), None
+        if self.weigher is None:
+            drawn = span[0] + permute(places, span[1], key)
+        else:
+            assert index.described is not None and index.places is not None
+            wanted = {n: x[index.places[positives[:, 0]]] for n, x in index.described.items()}
+            numbers = jnp.arange(len(index.negatives)) - span[0]
+            weights = self.weigher.weights(index.described, wanted)
+            drawn, shares = choices(weights, (numbers >= 0) & (numbers < span[1]), len(places), key)
+            rates = shares * span[1]
+        labels = index.owners if index.items is None else index.items
+        rows, labels = (
+            jnp.where(places < span[1], x[drawn], -1) for x in (index.negatives, labels)
+        )
+        return rows, labels, rates
 
     def _share(self, index: Index, step: Array) -> tuple[Array, Array, Span, Span]:
         """Whether a step calibrates, its number among those like it, and what it draws from."""
@@ -180,16 +209,43 @@ class Sampler:
         drawn = permute(jnp.where(places < others, places, 0), others, keys)
         return jnp.where(places < others, index.rows[drawn + count * (drawn >= start)], -1)
 
-    def log_q(self, index: Index, labels: Int[Array, " posts"]) -> Float[Array, " posts"]:
-        """logQ: how much likelier these posts are as negatives than in a uniform draw."""
-        if self.source not in ("in_batch", "mixed"):
-            return jnp.zeros(labels.shape)
+    def may_meet(
+        self, index: Index, batch: BatchIndices, labels: Int[Array, " posts"]
+    ) -> Bool[Array, " posts"]:
+        """Whether posts of earlier steps are among those that this step draws negatives from."""
+        if not self.calibration or index.items is not None:
+            return jnp.ones(len(labels), bool)
+        return (index.starts[labels] >= self.calibration.posts) == batch.calibrating
+
+    def log_q(
+        self,
+        index: Index,
+        batch: BatchIndices,
+        rows: Int[Array, " posts"],
+        labels: Int[Array, " posts"],
+    ) -> Float[Array, " posts"] | None:
+        """logQ: how much likelier these posts are as negatives than in a uniform draw, or None."""
+        as_positive, in_pool = self._positive_rates(index, labels), None
+        if batch.pool_rates is not None and index.places is not None:
+            in_pool = batch.pool_rates[index.places[rows]]
+        if not self.logq or (as_positive is None and in_pool is None):
+            return None
+        steps = self.has_in_batch + jnp.minimum(batch.step, self.memory_steps)
+        from_batches = steps * self.batch_size * self.positives
+        from_pool = 0 if self.hard else self.pool_size(index)  # Mined posts are no sample of it.
+        uses = from_batches * (1.0 if as_positive is None else as_positive)
+        uses += from_pool * (1.0 if in_pool is None else in_pool)
+        return jnp.log(uses / jnp.maximum(from_batches + from_pool, 1) + 1e-30)
+
+    def _positive_rates(
+        self, index: Index, labels: Int[Array, " posts"]
+    ) -> Float[Array, " posts"] | None:
+        """Over the mean post's. None if they are equal, or if no positive serves as a negative."""
+        if not (self.has_in_batch or self.memory_steps):
+            return None
         if index.rates is not None:
-            as_positive = index.rates[labels]
-        elif self.set_size and not self.by_post:
+            return index.rates[labels]
+        if self.set_size and not self.by_post:
             count = index.counts[labels]
-            as_positive = (count >= 2) * (len(index.rows) / len(index.anchors)) / count
-        else:
-            return jnp.zeros(labels.shape)
-        from_batch, from_pool = self.batch_size * self.positives, self.pool_size(index)
-        return jnp.log((from_pool + from_batch * as_positive) / (from_pool + from_batch) + 1e-30)
+            return (count >= 2) * (len(index.rows) / len(index.anchors)) / count
+        return None

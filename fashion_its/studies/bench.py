@@ -73,7 +73,7 @@ def _recommending(job: Job, ceiling: float) -> dict[str, Any]:
     size = job.config.eval.set_size
     encoded = scorer.encode(job.inputs.take(np.arange(min(len(job.inputs), 8192))))
     rng = np.random.default_rng(0)
-    first, second = rng.integers(len(encoded), size=(2, _CATALOGUE_VALUES // job.width))
+    first, second = rng.integers(len(encoded), size=(2, _CATALOGUE_VALUES // job.encoded_width))
     catalogue = scorer.place((encoded[first] / 2 + encoded[second] / 2).astype(encoded.dtype))
     members = Ragged.from_lengths(
         np.full(_OWNERS, size), rng.integers(len(encoded), size=_OWNERS * size)
@@ -85,7 +85,7 @@ def _recommending(job: Job, ceiling: float) -> dict[str, Any]:
     work()
     cold, seconds = time.perf_counter() - started, best_seconds(work)
     which, profiles = next(scorer.profiles(sets))
-    tile = jnp.zeros((scorer.tiling.queries, job.width))
+    tile = jnp.zeros((scorer.tiling.queries, job.encoded_width))
     traced = jax.jit(job.method.scores).trace(scorer.variables, profiles, tile)
     flops_a_pair = costs.count(traced, 1)["flops"] / len(which) / len(tile)
     pairs = _OWNERS * len(catalogue.posts)

@@ -95,7 +95,7 @@ def trace_ranking(job: Job, mesh: Any, top: int) -> tuple[Any, int]:
         tiling, size = default_tiling(), job.config.eval.set_size
         method = job.method.for_scan(job.config.fused_scan and can_fuse(job.method))
     owners, rows = tiling.owners(size), round_up(len(job.inputs), mesh.size)
-    posts: Any = np.zeros((owners, size, job.width), "float32")
+    posts: Any = np.zeros((owners, size, job.encoded_width), "float32")
     histories = History(posts, posts[..., 0].astype(bool), posts[:, 0, 0].astype("int32"))
     profiles = jax.eval_shape(job.method.profiles, variables, histories)
     operands = tables.shapes_on(
@@ -103,7 +103,7 @@ def trace_ranking(job: Job, mesh: Any, top: int) -> tuple[Any, int]:
     )
     array = functools.partial(jax.ShapeDtypeStruct, sharding=NamedSharding(mesh, SHARDED))
     stored = np.int8 if method.encoder.quantised else np.float32
-    candidates = array((rows, job.width), stored), array((rows,), bool)
+    candidates = array((rows, job.encoded_width), stored), array((rows,), bool)
     with compiling_for(mesh):
         plan = (method, mesh, tiling.queries, shortlist_length(top))
         return shortlist.trace(*plan, *operands, *candidates), owners

@@ -28,6 +28,10 @@ class Draws(NamedTuple):
         nothing = jnp.full((sets, strata), EXCLUDED)
         return cls(nothing, nothing, jnp.full((sets, strata), -1), jnp.zeros((sets, strata), int))
 
+    @property
+    def found(self) -> Bool[Array, "sets strata"]:
+        return self.counts > 0
+
     def add(
         self,
         scores: Float[Array, "sets tile"],
@@ -61,7 +65,7 @@ class Draws(NamedTuple):
     def log_sum_exp(self, scores: Float[Array, "sets strata"]) -> Float[Array, " sets"]:
         """The exact value, with its gradient through the draws' `scores`."""
         total = jax.nn.logsumexp(self.totals, axis=1)
-        weights = jnp.where(self.counts > 0, jnp.exp(self.totals - total[:, None]), 0)
+        weights = jnp.where(self.found, jnp.exp(self.totals - total[:, None]), 0)
         return total + (weights * (scores - jax.lax.stop_gradient(scores))).sum(axis=1)
 
 

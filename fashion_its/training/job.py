@@ -11,29 +11,29 @@ from jaxtyping import Array, UInt32
 
 from fashion_its.configs import Config
 from fashion_its.errors import InputError
+from fashion_its.features import column_values
 from fashion_its.features.arrays import PostFeatures, is_mostly_shared
 from fashion_its.features.transforms import fit_standardiser
-from fashion_its.models.base import Batch, Statistics
+from fashion_its.models.base import Batch, Metric, Statistics
 from fashion_its.models.method import Method, Variables
-from fashion_its.models.objectives import Classification
 from fashion_its.ranking import protocols
 from fashion_its.ranking.fusing import can_fuse, is_fused
 from fashion_its.runtime import tables
 from fashion_its.runtime.platforms import platform
 from fashion_its.runtime.shapes import ceil_div
 from fashion_its.store import splits
-from fashion_its.store.index import build_index
+from fashion_its.store.index import build_index, described
 from fashion_its.store.sampler import Calibration, Sampler
 from fashion_its.store.shards import host_batch
 from fashion_its.store.timeline import flattened, order_of
+from fashion_its.training import memory
 from fashion_its.training.checkpoints import Progress
 from fashion_its.training.loss import Loss
 from fashion_its.training.placement import Placement, fit_placement
 from fashion_its.training.step import Optimizer, State
+from fashion_its.training.strategy import gradient_draws, with_strategy
 from fashion_its.training.validation import Validation, calibration_trials, held_out_trials
 from fashion_its.workdir import recipe
-
-_SAMPLED_FROM = 4096  # negatives
 
 
 class Job:
@@ -43,8 +43,12 @@ class Job:
         features: PostFeatures,
         split: pl.DataFrame | None = None,
         order: str | None = None,
+        metric: Metric | None = None,
     ) -> None:
-        """A resumed run brings its `order`, and its `split`: each row's `part` and `trained`."""
+        """A resumed run brings its `order`, and its `split`: each row's `part` and `trained`.
+
+        A `metric` takes the place of the config's.
+        """
         train, self.is_shared = config.train, features.interactions is not None
         self.config, self.features = config, features
         self.order = order_of(features) if order is None else order
@@ -56,7 +60,8 @@ class Job:
         rows = np.unique(trained["at"]) if self.is_shared else trained["at"].to_numpy()
         self.modalities = recipe.modalities_of(features, rows, config)
         config = recipe.with_precision(config, self.modalities)
-        bare = recipe.build_method(config)
+        bare = Method(recipe.build_encoder(config), metric or recipe.build_method(config).metric)
+        self._require_usable(bare.metric)
         trained = self._fit(self.modalities.select(features), trained, bare)
         standardise = getattr(bare.encoder, "standardise", False)
         self.stats = fit_standardiser(self.inputs, rows) if standardise else {}
@@ -64,9 +69,19 @@ class Job:
         self.index, self.owners = build_index(trained, by_post, bool(self.order), self.is_shared)
         encoder = recipe.build_encoder(config, self.fitted)
         self.width = recipe.encoded_width(encoder, self._example(), self.stats)
-        self.method = recipe.build_method(config, len(self.owners), self.width, self.fitted)
+        sizes = (len(self.owners), self.width, self.fitted, bool(self.order))
+        self.method = Method(encoder, metric or recipe.build_method(config, *sizes).metric)
+        self.inputs, self.training_inputs = (
+            column_values.attached(inputs, features.table, self.method.metric.reads_columns)
+            for inputs in (self.inputs, self.training_inputs)
+        )
+        self.encoded_width = self.width + self.method.column_digits
         self.objective = recipe.build_objective(config)
-        self.sampler = self._sampler()
+        self.sampler = with_strategy(self._sampler(), config, self.objective)
+        if weigher := self.sampler.weigher:
+            column_values.require(features, weigher.reads_columns)
+            columns = column_values.values(features.table, weigher.reads_columns)
+            self.index = described(self.index, columns)
         epoch = self.sampler.epoch_size(self.index)
         self.steps = train.steps
         if train.steps is None:
@@ -81,6 +96,18 @@ class Job:
             train.decay_factor,
             train.average,
         )
+
+    def _require_usable(self, metric: Metric) -> None:
+        name = f"model.metric={self.config.model.metric}"
+        if not metric.uses_history and self.config.protocol != splits.BRANDS and not self.is_shared:
+            raise InputError(
+                f"{name} knows only the brands that it is trained on, so it needs protocol=brands."
+            )
+        if metric.order_matters and not self.order:
+            raise InputError(
+                f"{name} reads items in their order; give {self.features.source} a time column."
+            )
+        column_values.require(self.features, metric.reads_columns)
 
     def _fit(self, features: PostFeatures, trained: pl.DataFrame, method: Method) -> pl.DataFrame:
         """Fits the transform, and gives the posts to draw from, calibration owners last."""
@@ -105,11 +132,6 @@ class Job:
 
     def _sampler(self) -> Sampler:
         train, by_owner = self.config.train, self.method.metric.uses_history
-        if not by_owner and self.config.protocol != splits.BRANDS and not self.is_shared:
-            raise InputError(
-                f"model.metric={self.config.model.metric} knows only the brands that it is trained "
-                "on, so it needs protocol=brands."
-            )
         wants_posts = self.objective.candidates == "posts"
         calibration, by_post = None, train.draw == "posts"
         if len(self._calibration):
@@ -138,7 +160,7 @@ class Job:
             return self._first_state()
 
     def _first_state(self) -> State:
-        plan = (self.method, self.optimizer, bool(self.order))
+        plan = (self.method, self.optimizer, self.sampler)
         return _first_state(*plan, jnp.uint32(self.config.seed), self._example(), self.stats)
 
     @functools.cached_property
@@ -147,22 +169,17 @@ class Job:
 
     @property
     def gradient_draws(self) -> int:
-        """How many negatives each set's gradient goes through, or 0 for all."""
-        train, pool = self.config.train, self.sampler.pool_size(self.index)
-        can_sample = pool and type(self.objective).accumulate is Classification.accumulate
-        if train.gradient == "sampled" and not can_sample:
-            raise InputError(
-                "train.gradient=sampled needs the classification objective, and shared or mixed "
-                "negatives."
-            )
-        is_faster = pool >= min(_SAMPLED_FROM, 2 * train.gradient_draws * train.batch_size)
-        wanted = train.gradient == "sampled" or (train.gradient == "auto" and is_faster)
-        return train.gradient_draws if wanted and can_sample else 0
+        return gradient_draws(self.config, self.sampler, self.index, self.objective)
 
     def placement(self, devices: int, kind: str = "") -> Placement:
         """`kind` is the devices' platform, if it is not this machine's."""
         train = self.config.train
-        sizes = (devices, train.tile, self.gradient_draws, (kind or platform()) != "cpu")
+        sizes = (
+            devices,
+            train.tile,
+            self.sampler.hard or self.gradient_draws,
+            (kind or platform()) != "cpu",
+        )
         placement = fit_placement(self.inputs, self.sampler, self.index, *sizes)
         sharded = tables.should_shard(self._shapes, train.tables, devices)
         return dataclasses.replace(placement, shards_tables=sharded)
@@ -206,9 +223,13 @@ class Job:
 def _first_state(
     method: Method,
     optimizer: Optimizer,
-    ordered: bool,
+    sampler: Sampler,
     seed: UInt32[Array, ""],
     example: Batch,
     stats: Statistics,
 ) -> State:
-    return optimizer.start(seed, method.init(jax.random.key(seed), example, stats, ordered))
+    variables = method.init(jax.random.key(seed), example, stats)
+    if sampler.memory_steps:
+        width = len(variables["stats"]["metric"]["centre"]) + method.column_digits
+        variables[tables.BANK] = memory.empty(sampler, width)
+    return optimizer.start(seed, variables)

@@ -16,12 +16,16 @@ from fashion_its.models.objectives import Objective
 from fashion_its.runtime.mesh import AXIS
 from fashion_its.runtime.rng import fold_in
 from fashion_its.runtime.shapes import ceil_div
+from fashion_its.runtime.tables import BANK
 from fashion_its.store.index import Index
 from fashion_its.store.sampler import BatchIndices, Sampler
 from fashion_its.store.shards import Store
+from fashion_its.training import memory
 from fashion_its.training.negatives import (
     Accumulator,
+    Encoded,
     Fetched,
+    Marks,
     Pool,
     Posts,
     Profiled,
@@ -36,6 +40,7 @@ class Aux(NamedTuple):
     negatives: Float[Array, ""]  # that counted for a positive, on average
     centre: Float[Array, " width"]
     needed: Capacity
+    bank: Variables  # this device's part of the next step's, if there is one
 
 
 class Sets(NamedTuple):
@@ -48,6 +53,12 @@ class Sets(NamedTuple):
     own_negatives: Float[Array, "sets own width"]
     is_negative: Bool[Array, "sets own"]
     is_real: Bool[Array, " sets"]
+    rows: Int[Array, "sets positives"]  # of the positives, in the store
+
+    @property
+    def flat(self) -> tuple[Float[Array, "posts width"], Int[Array, " posts"]]:
+        """The positives and their labels."""
+        return self.positives.reshape(self.labels.size, -1), self.labels.ravel()
 
 
 @dataclasses.dataclass(frozen=True)
@@ -83,6 +94,7 @@ class Loss:
         sets = self._sets(tuple(x[:count] for x in encoded), anchors.places, batch, index)
         weights = sets.is_positive / (batch.positives >= 0).sum()
         centre = jax.lax.stop_gradient((sets.positives * weights[..., None]).sum(axis=(0, 1)))
+        centre = self.method.vectors(centre)
         variables = with_centre(variables, centre := jax.lax.psum(centre, AXIS))
         mine = self._profile(variables, sets)
 
@@ -92,19 +104,23 @@ class Loss:
         elif self.sampler.source == "per_owner":
             total = self._own_negatives(variables, mine, sets)
         else:
-            labels = jnp.append(batch.pool_labels, -1).at[pool.places].get(mode="clip")
             streamed = jax.tree.map(lambda x: x[count:], posts)
-            shared = Pool(streamed, tuple(x[count:] for x in encoded), labels)
+            marks = self._pool_marks(index, batch, pool.places)
+            shared = Pool(streamed, tuple(x[count:] for x in encoded), marks)
+            any_post = jax.lax.stop_gradient(sets.positives[0, 0])
+            ready = self._positives_as_negatives(variables, index, batch, sets, any_post)
             plan = (self.method, self.objective, self.sampler, self.placement, self.fused)
             meet = SharedNegatives(*plan, variables, store, index, mine)
-            positives = sets.positives.reshape(sets.labels.size, -1)
-            total, needed = meet(positives, sets.labels.ravel(), shared, needed)
+            total, needed = meet(ready, shared, any_post, needed)
 
         # Reduce.
         counts = total.counts
         losses = jax.vmap(jax.vmap(self.objective.finish))(total.totals, mine.positives, counts)
         penalties = self.method.each("penalty", variables, sets.history, rng=mine.rng)
-        aux = Aux((counts * weights).sum(), centre, needed)
+        bank = {}
+        if BANK in variables:
+            bank[BANK] = memory.updated(variables[BANK], self.sampler, batch, *sets.flat)
+        aux = Aux((counts * weights).sum(), centre, needed, bank)
         return (losses * weights).sum() + (penalties * sets.is_real).sum(), aux
 
     def _sets(
@@ -138,13 +154,43 @@ class Loss:
         is_positive &= is_real[:, None]
         labels = histories.owner[:, None] if index.items is None else batch.positives[rows]
         labels = jnp.where(is_positive, labels, -1)
-        return Sets(histories, positives, is_positive, labels, negatives, is_negative, is_real)
+        return Sets(
+            histories,
+            positives,
+            is_positive,
+            labels,
+            negatives,
+            is_negative,
+            is_real,
+            batch.positives[rows],
+        )
 
     def _profile(self, variables: Variables, sets: Sets) -> Profiled:
         profiles, rng = self.method.profiles(variables, sets.history), sets.history.rng
         assert rng is not None
         scores = self.method.each("exact_score", variables, profiles, sets.positives, rng=rng)
         return Profiled(profiles, sets.history.owner, rng, scores)
+
+    def _pool_marks(self, index: Index, batch: BatchIndices, places: Int[Array, " held"]) -> Marks:
+        rows, labels = (
+            jnp.append(x, -1).at[places].get(mode="clip") for x in (batch.pool, batch.pool_labels)
+        )
+        is_mined = self.sampler.hard
+        return Marks(labels, None if is_mined else self.sampler.log_q(index, batch, rows, labels))
+
+    def _positives_as_negatives(
+        self, variables: Variables, index: Index, batch: BatchIndices, sets: Sets, any_post: Array
+    ) -> list[Encoded]:
+        """Those of this step and of the bank, if the sampler asks for them."""
+        found = [(*sets.flat, sets.rows.ravel())] * self.sampler.has_in_batch
+        if bank := variables.get(BANK):
+            counts = bank["filled"] & self.sampler.may_meet(index, batch, bank["labels"])
+            posts = jnp.where(counts[:, None], bank["encoded"], any_post)
+            found.append((posts, jnp.where(counts, bank["labels"], -1), bank["rows"]))
+        return [
+            Encoded(posts, Marks(labels, self.sampler.log_q(index, batch, rows, labels)))
+            for posts, labels, rows in found
+        ]
 
     def _own_negatives(self, variables: Variables, mine: Profiled, sets: Sets) -> Accumulator:
         profiles = mine.profiles

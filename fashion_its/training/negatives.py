@@ -1,4 +1,4 @@
-"""How a batch's sets meet the negatives that they share: in-batch ones, and a pool.
+"""How a batch's sets meet the negatives that they share: in-batch ones, a bank, and a pool.
 
 Profiles travel to all devices. Negatives stay put, so what is exchanged does not grow with them.
 """
@@ -22,6 +22,7 @@ from fashion_its.store.index import Index
 from fashion_its.store.sampler import Sampler
 from fashion_its.store.shards import Store, Stored, WordCapacity, gather
 from fashion_its.training.draws import Draws
+from fashion_its.training.mining import Hardest
 from fashion_its.training.placement import Capacity, Placement
 
 Fetched = dict[str, Stored]  # the dense rows of the anchors and the pool, if the host holds them
@@ -45,12 +46,26 @@ class Posts(NamedTuple):
         return tuple(x.astype(jnp.float32) if x.dtype == jnp.bfloat16 else x for x in parts), needed
 
 
+class Marks(NamedTuple):
+    """What the loss needs of negatives, beside their scores."""
+
+    labels: Labels
+    log_q: Float[Array, " posts"] | None
+
+
+class Encoded(NamedTuple):
+    """Negatives that this device holds, and need not encode."""
+
+    posts: Float[Array, "posts width"]
+    marks: Marks
+
+
 class Pool(NamedTuple):
     """This device's part of the pool."""
 
     posts: Posts
     encoded: Parts  # with no rows, if the pool is streamed
-    labels: Labels
+    marks: Marks
 
 
 class Profiled(NamedTuple):
@@ -101,39 +116,53 @@ class SharedNegatives:
         return jax.lax.all_gather(self.mine, AXIS, tiled=True)
 
     def __call__(
-        self, positives: Float[Array, "posts width"], labels: Labels, pool: Pool, needed: Capacity
+        self, ready: list[Encoded], pool: Pool, any_post: Float[Array, " width"], needed: Capacity
     ) -> tuple[Accumulator, Capacity]:
         """The totals of this device's sets, and `needed` with what these negatives need."""
         total = Accumulator.empty(self.objective, self._everyone)
         owned = self.index.counts[self._everyone.owners].sum()
         needed = needed._replace(owned=(owned,) * len(needed.owned))
-        if self.sampler.source in ("in_batch", "mixed"):
-            total = self._meet(total, positives, labels)
+        for negatives in ready:
+            total = self._meet_in_tiles(total, negatives, any_post)
         if self.placement.drawn:
-            return self._sample(self._merge(total), pool, positives[0], needed)
+            return self._sample(self._merge(total), pool, any_post, needed)
         if self.placement.tiles:
             total, tile_words = self._stream(total, pool)
             needed = needed._replace(tile_words=tile_words)
         elif self.sampler.pool_size(self.index):
-            total = self._meet(total, joined(pool.encoded), pool.labels)
+            total = self._meet(total, joined(pool.encoded), pool.marks)
         return self._merge(total), needed
 
     def _scores(
-        self, method: Method, held: Any, posts: Float[Array, "posts width"], labels: Labels
+        self, method: Method, held: Any, posts: Float[Array, "posts width"], marks: Marks
     ) -> tuple[Float[Array, "sets posts"], Bool[Array, "sets posts"]]:
         """All sets against some posts, and which of those count: none of an owner's own do."""
         variables, sets = held
         scores = method.scores(variables, sets.profiles, posts, rng=sets.rng)
-        if self.objective.logq_correction:
-            scores -= self.sampler.log_q(self.index, labels)
-        is_own = self.index.has(sets.owners, labels, *self.placement.capacity.owned)
-        return scores, (labels >= 0) & ~is_own
+        is_own = self.index.has(sets.owners, marks.labels, *self.placement.capacity.owned)
+        return scores if marks.log_q is None else scores - marks.log_q, (
+            marks.labels >= 0
+        ) & ~is_own
 
     def _meet(
-        self, total: Accumulator, posts: Float[Array, "posts width"], labels: Labels
+        self, total: Accumulator, posts: Float[Array, "posts width"], marks: Marks
     ) -> Accumulator:
-        scores = self._scores(self.method, (self.variables, self._everyone), posts, labels)
+        scores = self._scores(self.method, (self.variables, self._everyone), posts, marks)
         return total.add(self.objective, self._everyone, *scores)
+
+    def _meet_in_tiles(self, total: Accumulator, some: Encoded, any_post: Array) -> Accumulator:
+        count = ceil_div(len(some.posts), self.placement.tile)
+        if count == 1:
+            return self._meet(total, *some)
+        spare = -len(some.posts) % count
+        posts = jnp.vstack([some.posts, jnp.tile(any_post, (spare, 1))])
+        marks = jax.tree.map(lambda x: jnp.pad(x, (0, spare), constant_values=-1), some.marks)
+
+        @functools.partial(jax.checkpoint, prevent_cse=False)
+        def one_tile(total: Accumulator, tile: Encoded) -> tuple[Accumulator, None]:
+            return self._meet(total, *tile), None
+
+        return jax.lax.scan(one_tile, total, _in_tiles(Encoded(posts, marks), count))[0]
 
     def _stream(self, total: Accumulator, pool: Pool) -> tuple[Accumulator, Words]:
         """Folds over the pool's tiles. The backward pass encodes each again, to keep none.
@@ -144,17 +173,17 @@ class SharedNegatives:
         policy = jax.checkpoint_policies.save_only_these_names(*[NARROW] * (count <= _TILES_KEPT))
 
         @functools.partial(jax.checkpoint, prevent_cse=False, policy=policy)
-        def one_tile(total: Accumulator, tile: tuple[Posts, Array]) -> tuple[Accumulator, Words]:
+        def one_tile(total: Accumulator, tile: tuple[Posts, Marks]) -> tuple[Accumulator, Words]:
             encoded, needed = tile[0].encoded(self.method, self.variables, self.store, capacity)
             return self._meet(total, joined(encoded), tile[1]), needed
 
-        total, needed = jax.lax.scan(one_tile, total, _in_tiles((pool.posts, pool.labels), count))
+        total, needed = jax.lax.scan(one_tile, total, _in_tiles((pool.posts, pool.marks), count))
         return total, jax.tree.map(jnp.max, needed)
 
     def _sample(
         self, total: Accumulator, pool: Pool, any_post: Array, needed: Capacity
     ) -> tuple[Accumulator, Capacity]:
-        """Adds the pool to the totals of this device's sets, as `draws.py` describes."""
+        """Adds the pool to the totals of this device's sets, as `draws.py` or `mining.py` says."""
         draws, tile_words = self._scan(pool)
         chosen = draws.chosen.ravel()
         if self.placement.tiles:
@@ -173,31 +202,35 @@ class SharedNegatives:
         profiles, owners, rng, _ = self.mine
         first = jax.lax.axis_index(AXIS) * len(owners)
         mine = jax.tree.map(lambda x: jax.lax.dynamic_slice_in_dim(x, first, len(owners)), draws)
-        # A stratum with no negatives gets any post, so that no metric meets a zero vector.
+        # A place with no negative gets any post, so that no metric meets a zero vector.
         queries = joined(tuple(map(delivered, encoded)))
-        queries = jnp.where(mine.counts[..., None] > 0, queries, jax.lax.stop_gradient(any_post))
+        queries = jnp.where(mine.found[..., None], queries, any_post)
         scores = self.method.each("score", self.variables, profiles, queries, rng=rng)
+        if isinstance(mine, Hardest):
+            return total.add(self.objective, self.mine, scores, mine.found), needed
         totals = jnp.logaddexp(total.totals, mine.log_sum_exp(scores)[:, None])
         return Accumulator(totals, total.counts + mine.counts.sum(axis=1, keepdims=True)), needed
 
-    def _scan(self, pool: Pool) -> tuple[Draws, Words]:
+    def _scan(self, pool: Pool) -> tuple[Draws | Hardest, Words]:
         """Every set against the whole pool, forward only."""
         method, placement = self.method.for_scan(self.fused), self.placement
         variables, sets, pool = jax.lax.stop_gradient((self.variables, self._everyone, pool))
-        count = ceil_div(len(pool.labels), placement.tile)
+        count = ceil_div(len(pool.marks.labels), placement.tile)
         rng = fold_in(sets.rng, jax.lax.axis_index(AXIS))
 
-        def one_tile(draws: Draws, tile: Any) -> tuple[Draws, Words]:
-            (posts, labels, number), needed = tile, ()
+        def one_tile(draws: Any, tile: Any) -> tuple[Any, Words]:
+            (posts, marks, number), needed = tile, ()
             if placement.tiles:
                 posts, needed = posts.encoded(
                     method, variables, self.store, placement.capacity.tile_words
                 )
-            scores = self._scores(method, (variables, sets), joined(posts), labels)
-            return draws.add(*scores, number * len(labels), rng), needed
+            scores = self._scores(method, (variables, sets), joined(posts), marks)
+            return draws.add(*scores, number * len(marks.labels), rng), needed
 
-        tiles = _in_tiles((pool.posts if placement.tiles else pool.encoded, pool.labels), count)
-        draws = Draws.empty(len(sets.owners), placement.drawn // self.sampler.batch_size)
+        tiles = _in_tiles((pool.posts if placement.tiles else pool.encoded, pool.marks), count)
+        draws = (Hardest if self.sampler.hard else Draws).empty(
+            len(sets.owners), placement.drawn // self.sampler.batch_size
+        )
         draws, needed = jax.lax.scan(one_tile, draws, (*tiles, jnp.arange(count)))
         return draws.over_devices(), jax.tree.map(jnp.max, needed)
 

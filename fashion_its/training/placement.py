@@ -1,6 +1,7 @@
 """Which device encodes which post of a batch: the one that holds it, so features never travel."""
 
 import dataclasses
+import functools
 import operator
 from typing import Any, NamedTuple
 
@@ -51,7 +52,7 @@ class Placement:
     rows_per_device: int
     tile: int
     capacity: Capacity
-    drawn: int = 0  # negatives that a step's sampled gradient goes through; 0 for the full one
+    drawn: int = 0  # negatives that a scan picks for a step's gradient; 0 if all have one
     accelerated: bool = False  # on GPUs or TPUs
     shards_tables: bool = False
 
@@ -125,8 +126,7 @@ def fit_placement(
 ) -> Placement:
     """Sizes each capacity from trial batches, five standard deviations above the mean need."""
     size = ceil_div(len(features), devices)
-    sample = jax.jit(jax.vmap(sampler.sample, (None, None, 0)))
-    trials = jax.device_get(sample(index, np.uint32(0), np.arange(_TRIAL_STEPS)))
+    trials = jax.device_get(_trial_batches(sampler, index))
     all_anchors = np.concatenate([trials.history, trials.positives, trials.own_negatives], axis=2)
 
     def held(steps: np.ndarray) -> list[Rows]:
@@ -158,6 +158,14 @@ def fit_placement(
             share = int(_SPARE_DRAWN * placement.drawn / devices) + 8
             capacity = capacity._replace(drawn_words=words([np.resize(x, share) for x in pools]))
     return placement.with_capacity(capacity)
+
+
+@functools.partial(jax.jit, static_argnums=0)
+def _trial_batches(sampler: Sampler, index: Index) -> BatchIndices:
+    def batch(step: Array) -> BatchIndices:
+        return sampler.sample(index, jnp.uint32(0), step)._replace(pool_rates=None)
+
+    return jax.lax.map(batch, jnp.arange(_TRIAL_STEPS))
 
 
 def _words(lists: Ragged, batches: list[Rows], vocabulary: int) -> WordCapacity:

@@ -37,7 +37,8 @@ class State(NamedTuple):
 
     @property
     def served(self) -> Variables:
-        return self.variables if self.average is None else self.variables | {"params": self.average}
+        params = self.variables["params"] if self.average is None else self.average
+        return {"params": params, "stats": self.variables["stats"]}
 
 
 class Metrics(NamedTuple):
@@ -110,7 +111,7 @@ def loss_and_gradient(
     shards, rest = tables.apart(gradient, loss.placement.shards_tables)
     value, rest, negatives = jax.lax.psum((value, rest, aux.negatives), AXIS)
     gradient = jax.tree.map(lambda _, x, y: y if x is None else x, gradient, shards, rest)
-    return value, gradient, Aux(negatives, aux.centre, jax.lax.pmax(aux.needed, AXIS))
+    return value, gradient, aux._replace(negatives=negatives, needed=jax.lax.pmax(aux.needed, AXIS))
 
 
 def _sum_of_squares(tree: Any) -> Any:
@@ -148,7 +149,7 @@ def _step(
     if optimizer.average:  # The first steps' weights are forgotten faster.
         decay = jnp.minimum(optimizer.average, (1 + state.step) / (10 + state.step))
         average = optax.incremental_update(params, average, 1 - decay)
-    variables = with_centre(state.variables | {"params": params}, aux.centre)
+    variables = with_centre(state.variables | {"params": params} | aux.bank, aux.centre)
     updated = State(state.seed, state.step + 1, variables, opt_state, average)
     measure = functools.partial(_norm, gradient, loss.placement.shards_tables)
     # A GPU would wait for its host to choose the branch.

@@ -73,6 +73,7 @@ def train(
         items=os.fspath(files.locate(items)) if is_named and items else "",
         is_shared=job.is_shared,
         order=job.order,
+        columns=recipe.columns_digest(config, features),
     )
     first = warm_start(job, older) if older else None
     with locks.exclusive(folder.path):
@@ -96,7 +97,8 @@ def _stored_split(
     """The split of a run that has begun, in the order of `features`. Refuses a different run."""
     if not begun:
         return None
-    now = dataclasses.replace(begun, config=config, plug_ins=recipe.code_digests(config))
+    code, columns = recipe.code_digests(config), recipe.columns_digest(config, features)
+    now = dataclasses.replace(begun, config=config, plug_ins=code, columns=columns)
     if not (differences := begun.differences(now)):
         if not (folder.path / POSTS).exists() and data_digest(features) == begun.digest:
             return None  # It was killed as it began.

@@ -38,7 +38,8 @@ def warm_start(job: Job, older: Trained) -> State:
     params = {"encoder": {}, "metric": {}} | traverse_util.unflatten_dict(new, sep="/")
     stats = state.variables["stats"] | older.variables["stats"]
     _warn_of_seen_test_posts(job, older)
-    return jax.device_get(job.optimizer.start(state.seed, {"params": params, "stats": stats}))
+    variables = state.variables | {"params": params, "stats": stats}
+    return jax.device_get(job.optimizer.start(state.seed, variables))
 
 
 def _older_rows(job: Job, older: Trained, name: str, old: Any, new: Any) -> np.ndarray | None:

@@ -44,7 +44,7 @@ class Description:
     data: str  # where it was; empty if it was in memory, and is kept in the workdir
     digest: str  # of the posts, wherever they are
     modalities: Modalities
-    width: int  # of an encoded post
+    width: int  # of a post's vector
     steps: int
     begun_under: int = 1  # a format version, by whose rules the run goes on reading its posts
     plug_ins: dict[str, str] = dataclasses.field(default_factory=dict)  # digests, by config key
@@ -52,6 +52,7 @@ class Description:
     items: str = ""  # where the table of --items was
     is_shared: bool = False  # whether owners share items
     order: str = ""  # see `timeline.order_of`
+    columns: str = ""  # a digest of those that plug-ins read
 
     def differences(self, other: "Description") -> list[str]:
         """Why the recipe of `other` cannot continue this run."""
@@ -59,11 +60,13 @@ class Description:
         fixed = keys_that_affect(Affects.MODEL, Affects.TRIALS)
         fixed += [k for k in keys_that_affect(Affects.VALIDATION) if not (old[k] and new[k])]
         found = [f"{k}: {old[k]!r} there, {new[k]!r} now" for k in fixed if old[k] != new[k]]
-        return found or [
+        found = found or [
             f"{key}: the code of {new[key]} has changed"
             for key, digest in self.plug_ins.items()
             if other.plug_ins.get(key) != digest
         ]
+        is_edited = self.columns != other.columns
+        return found or ["data: the posts, or a column that a plug-in reads, differ"] * is_edited
 
 
 class Workdir:

@@ -7,18 +7,21 @@ from pathlib import Path
 from typing import Any
 
 import jax
+import numpy as np
 import polars as pl
 
 from fashion_its.configs import Config, load_config, override
 from fashion_its.configs.loading import flatten
+from fashion_its.configs.settings import OPTIONS_OF
 from fashion_its.datasets import sources, synthetic
 from fashion_its.errors import InputError
-from fashion_its.features import extract, identity, word_vectors
+from fashion_its.features import column_values, extract, identity, word_vectors
 from fashion_its.features.arrays import GIVEN, FeatureSettings, PostFeatures, Rows
 from fashion_its.features.transforms import TRANSFORMS, Transform
 from fashion_its.models.base import Encoder, Statistics
 from fashion_its.models.method import Method
 from fashion_its.models.objectives import Objective
+from fashion_its.models.samplers import NegativeSampler
 from fashion_its.posts import TableOptions
 from fashion_its.runtime.precision import compute_dtype
 from fashion_its.storage.hub import MINILM
@@ -55,7 +58,7 @@ def pinned(config: Config) -> Config:
     """The config with the files that it names identified from anywhere."""
     config = override(config, {})
     config.features.word_vectors = word_vectors.resolve(config.features.word_vectors)
-    for section, key in (("model", "encoder"), ("model", "metric"), ("train", "objective")):
+    for section, key in (name.split(".") for name in registry.KINDS):
         config[section][key] = plug_ins.anchored(config[section][key])
     for key in ("word_vectors", "sentences", "photo_model", "label_maps"):
         if config.features[key] and Path(config.features[key]).is_dir():
@@ -129,7 +132,7 @@ def build_encoder(config: Config, fitted: Statistics | None = None) -> Encoder:
     offered = config.model.to_dict() | {"dtype": compute_dtype(config.precision)}
     if fitted:
         offered["tokens"] = transform_of(build_encoder(config)).tokens(fitted)
-    return registry.build("model.encoder", config.model.encoder, {}, offered)
+    return _build("model.encoder", config, offered)
 
 
 def transform_of(encoder: Encoder) -> Transform:
@@ -142,33 +145,50 @@ def transform_of(encoder: Encoder) -> Transform:
 
 
 def build_method(
-    config: Config, owners: int = 1, width: int = 1, fitted: Statistics | None = None
+    config: Config,
+    owners: int = 1,
+    width: int = 1,
+    fitted: Statistics | None = None,
+    ordered: bool = False,
 ) -> Method:
-    """`width` is that of an encoded post, and `fitted` is from the encoder's transform."""
+    """`width` is that of a post's vector, and `fitted` is from the encoder's transform."""
     encoder = build_encoder(config, fitted)
     channels = encoder.learned_channels + transform_of(encoder).widths(fitted) if fitted else ()
     offered = {"owners": owners, "width": width, "channels": channels}
     offered |= transform_of(encoder).facts(fitted) if fitted else {}
-    if offered.get("shares_items"):
+    if offered.get("shares_items") and ordered:
         offered["recent_purchases"] = config.train.set_size
-    metric = registry.build(
-        "model.metric", config.model.metric, config.model.options.to_dict(), offered
-    )
-    return Method(encoder, metric)
+    return Method(encoder, _build("model.metric", config, offered))
 
 
 def build_objective(config: Config) -> Objective:
-    return registry.build(
-        "train.objective", config.train.objective, config.train.options.to_dict(), {}
-    )
+    return _build("train.objective", config, {})
+
+
+def build_sampler(config: Config) -> NegativeSampler:
+    return _build("train.sampler", config, {})
+
+
+def _build(key: str, config: Config, offered: Mapping[str, Any]) -> Any:
+    return registry.build(key, config[key], config[OPTIONS_OF[key]].to_dict(), offered)
 
 
 def check_names(config: Config) -> None:
     """A misspelt name or option should not wait for the features."""
-    registry.check_options("model.metric", config.model.metric, config.model.options)
-    registry.check_options("train.objective", config.train.objective, config.train.options)
+    for key, options in OPTIONS_OF.items():
+        registry.check_options(key, config[key], config[options])
     build_method(config)
     build_objective(config)
+    build_sampler(config)
+
+
+def columns_digest(config: Config, features: PostFeatures) -> str:
+    """Of the columns that plug-ins read, in whatever order the rows are; empty if none does."""
+    readers = (build_method(config).metric, build_sampler(config))
+    if not any(each.reads_columns for each in readers):
+        return ""
+    digits = [column_values.digits(features.table, each.reads_columns) for each in readers]
+    return str(identity.with_digits(features.column("content"), np.hstack(digits)).sum())
 
 
 def encoded_width(encoder: Encoder, batch: Any, stats: Any) -> int:

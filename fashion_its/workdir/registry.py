@@ -1,4 +1,4 @@
-"""The names of encoders, metrics and objectives, and how to name your own."""
+"""The names of encoders, metrics, objectives and samplers, and how to name your own."""
 
 import dataclasses
 import math
@@ -7,13 +7,15 @@ from typing import Any, Literal, get_args, get_origin
 
 from fashion_its.configs.settings import OPTIONS_OF, Setting
 from fashion_its.errors import InputError
-from fashion_its.models import brand_metrics, objectives, set_metrics
+from fashion_its.models import brand_metrics, objectives, samplers, set_metrics
 from fashion_its.models.base import Encoder, Metric
 from fashion_its.models.channel_mix import ChannelMix
+from fashion_its.models.examples.multi_interest import MultiInterest
+from fashion_its.models.examples.set_transformer import SetTransformer
 from fashion_its.models.frozen import FrozenChannels, FrozenPhotos, PhotoTower
 from fashion_its.models.fusion import GatedFusion
 from fashion_its.models.joint import JointEncoder, JointMetric
-from fashion_its.models.taste_encoder import TasteEncoder
+from fashion_its.models.taste_encoder import TasteEncoder, TokenEncoder
 from fashion_its.models.taste_metric import TasteMetric
 from fashion_its.workdir import plug_ins
 
@@ -26,6 +28,7 @@ def _weighted(u: bool, v: bool, t: bool) -> tuple[type, dict[str, Any]]:
 
 ENCODERS: Table = {
     "taste": (TasteEncoder, {}),
+    "tokens": (TokenEncoder, {}),
     "joint": (JointEncoder, {}),
     "channels": (FrozenChannels, {}),
     "fusion": (GatedFusion, {}),
@@ -46,6 +49,8 @@ METRICS: Table = {
     "dn4": (set_metrics.NearestCosines, {}),
     "nearest_cosine": (set_metrics.NearestCosines, {"neighbours": 1}),
     "mean_cosine": (set_metrics.MeanCosine, {}),
+    "set_transformer": (SetTransformer, {}),
+    "multi_interest": (MultiInterest, {}),
     "pcd": (brand_metrics.PCD, {}),
     "posterior": (brand_metrics.BrandPosterior, {}),
     "pcd1h": (brand_metrics.BrandVector, {"cosine": "test"}),
@@ -61,10 +66,12 @@ OBJECTIVES: Table = {
     "bpr": (objectives.BPR, {}),
     "owner_classification": (objectives.OwnerClassification, {}),
 }
+SAMPLERS: Table = {"uniform": (samplers.Uniform, {}), "popularity": (samplers.Popularity, {})}
 KINDS: dict[str, tuple[Table, type]] = {
     "model.encoder": (ENCODERS, Encoder),
     "model.metric": (METRICS, Metric),
     "train.objective": (OBJECTIVES, objectives.Objective),
+    "train.sampler": (SAMPLERS, samplers.NegativeSampler),
 }
 
 

@@ -15,8 +15,8 @@ from flax import traverse_util
 
 from fashion_its.datasets import sources
 from fashion_its.errors import InputError
-from fashion_its.features import extract, identity, ngrams, word_vectors
-from fashion_its.features.arrays import GIVEN, PostFeatures
+from fashion_its.features import column_values, extract, identity, ngrams, word_vectors
+from fashion_its.features.arrays import GIVEN, PostFeatures, is_empty
 from fashion_its.features.chunks import cached_rows
 from fashion_its.features.photos.extraction import kind_of
 from fashion_its.posts import Needs, TableOptions
@@ -60,8 +60,13 @@ class Trained:
         self.owners = self.owned.filter("trained")["owner"].unique().sort().to_list()
         config = recipe.with_precision(self.config, self.modalities)
         self.method = recipe.build_method(
-            config, len(self.owners), self.description.width, self.fitted
+            config,
+            len(self.owners),
+            self.description.width,
+            self.fitted,
+            bool(self.description.order),
         )
+        self.columns = self.method.metric.reads_columns
         self._transform = recipe.transform_of(self.method.encoder)
         code = recipe.code_digests(config)
         self._encoder_code = code.get("model.encoder")
@@ -87,6 +92,12 @@ class Trained:
         sources.require_usable_options(source, options, strict=False)
         features = sources.load_features(source, settings, options, needs, items)
         features = extract.as_computed(features, settings)
+        if (
+            self.columns
+            and needs != Needs.ID
+            and not features.table.select(is_empty().all()).item()
+        ):
+            column_values.require(features, self.columns)
         if self.description.begun_under == 1:
             return identity.as_version_1(features)
         if self.modalities.image_width and self.modalities.image_dtype == "bfloat16":
@@ -139,7 +150,8 @@ class Trained:
             kind_of(settings).warm_up(settings)
 
     def inputs(self, features: PostFeatures) -> PostFeatures:
-        return self._transform.transform(self.modalities.select(features), self.fitted)
+        inputs = self._transform.transform(self.modalities.select(features), self.fitted)
+        return column_values.attached(inputs, features.table, self.columns)
 
     def readable(self, posts: pl.DataFrame) -> pl.Series:
         """Whether each post has anything that the model reads."""
@@ -168,7 +180,10 @@ class Trained:
     @property
     def _encoding(self) -> tuple[Any, Any]:
         """All that decides a post's encoding, but for the post and its features."""
-        model = self._weights_digest, self.config.model.to_dict(), self._encoder_code
+        # Stored catalogues are named after this, so what is newer than they are counts only if set.
+        settings = self.config.model.to_dict()
+        newer = [settings.pop("encoder_options"), repr(self.columns) * bool(self.columns)]
+        model = self._weights_digest, settings, self._encoder_code, *newer * any(newer)
         modalities = {k: v for k, v in vars(self.modalities).items() if k != "text_width"}
         return model, (self.config.precision, self.description.begun_under, modalities)
 
@@ -187,6 +202,7 @@ class Trained:
                 keys
                 + identity.id_digests(table) * table["post_id"].is_in(self._trained_ids).to_numpy()
             )
+        keys = identity.with_digits(keys, column_values.digits(table, self.columns))
         stamp = extract.settings_stamp(self.modalities.settings)
         name = f"encoded-{fingerprint(*self._encoding, stamp)}"
 
@@ -201,6 +217,8 @@ class Trained:
         rows = identity.rows_digest(posts)
         if self._knows_ids:
             rows += hashlib.sha256(posts.select("post_id").write_csv().encode()).hexdigest()
+        if self.columns:
+            rows += hashlib.sha256(column_values.digits(posts, self.columns).tobytes()).hexdigest()
         digest = fingerprint(*self._encoding, rows, features_stamp)
         return digest[:_DIGEST_LENGTH]
 

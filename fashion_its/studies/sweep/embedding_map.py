@@ -24,7 +24,9 @@ def embedding_map(model: Trained, features: PostFeatures) -> dict[str, list]:
     posts = posts.filter(pl.col("owner").is_in(owners[:_OWNERS].implode()))
     posts = posts.group_by("owner", maintain_order=True).head(_POSTS_AN_OWNER)
     encoded = model.scorer.encode(model.inputs(features).take(posts["at"].cast(int).to_numpy()))
-    x, y = _t_sne(encoded.astype(np.float32)).astype(float).round(3).T.tolist()
+    x, y = (
+        _t_sne(model.method.vectors(encoded).astype(np.float32)).astype(float).round(3).T.tolist()
+    )
     return {"owner": posts["owner"].to_list(), "x": x, "y": y}
 
 
