@@ -15,6 +15,19 @@ def _reading(letters: str, attention: bool = True, gating: bool = True) -> Chang
     return unread | {"model.attention": attention, "model.gating": gating}
 
 
+def _drawn(source: str, negatives: int = 512, **more: Any) -> Changes:
+    """A pool is as large as the batch, unless it says otherwise."""
+    changes = {"negative_source": source, "negatives": negatives, **more}
+    return {f"train.{key}": value for key, value in changes.items()}
+
+
+_OF_NEGATIVES: dict[str, Any] = {
+    "config": "quick",
+    "shared": {"train.steps": 300},
+    "rates": (1 / 3, 1, 3),
+    "costs": True,
+    "synthetic": "synthetic:owners=4000,posts=12,items=5000",
+}
 _TRIPLET = {"train.objective": "triplet"}
 _POST_AGAINST_POST = _TRIPLET | {"train.set_size": 1}
 
@@ -57,6 +70,8 @@ STUDIES = {
         variants={
             **{n: _metric(n) for n in ("nearest", "average", "v", "u+v", "average_scaled", "full")},
             "full, Eq. 10 as printed": _metric("full", scale_sums_to_one=True),
+            "Set Transformer": _metric("set_transformer"),
+            "multi-interest": _metric("multi_interest"),
         },
         reference="average",
         maps=("average", "u+v", "full"),
@@ -82,16 +97,32 @@ STUDIES = {
         against="eval.set_size",
     ),
     "negatives": Study(
-        title="Negatives",
-        config="paper",
-        shared={"train.steps": 1000, "train.eval_every": 100},
+        title="How many negatives",
         variants={
-            f"m = {m:,}": {"train.negatives": m} for m in (10, 50, 200, 1024, 4096, 16_384, 65_536)
+            "all": {"train.negatives": 2**31 - 1},
+            **{f"{m:,}": {"train.negatives": m} for m in (65_536, 4000, 1000, 250, 50, 10)},
         },
-        reference="m = 50",
+        reference="1,000",
+        baselines="1,000",
         against="train.negatives",
-        costs=True,
-        synthetic="synthetic:owners=4000",  # 66,240 training posts
+        equal_compute=True,
+        **_OF_NEGATIVES,
+    ),
+    "strategies": Study(
+        title="Which negatives",
+        variants={
+            "uniform": _drawn("shared"),
+            "popularity": _drawn("shared", sampler="popularity"),
+            "popularity, no logQ": _drawn("shared", sampler="popularity", logq=False),
+            "in-batch": _drawn("in_batch"),
+            "in-batch, no logQ": _drawn("in_batch", logq=False),
+            "mixed": _drawn("mixed"),
+            "mixed, no logQ": _drawn("mixed", logq=False),
+            "hardest 16 of 2,048": _drawn("shared", negatives=2048, hard_negatives=16),
+            "in-batch and a bank": _drawn("in_batch", memory_steps=3),
+        },
+        baselines="uniform",
+        **_OF_NEGATIVES,
     ),
     "brands": Study(
         title="Brand discovery (the poster's table)",

@@ -147,6 +147,8 @@ def sweep(flags: Any, overrides: Overrides) -> str:
         folds=flags.folds,
         job=flags.job,
         items=flags.items,
+        targets=flags.targets,
+        measures=flags.measures,
     )
     return output.text_table(table.to_dicts())
 

@@ -13,7 +13,7 @@ _POSTS = "a posts table, a prepared or TFDS folder, or `synthetic`"
 _DATA = (REQUIRED, _POSTS)
 _ITEMS = ("", "a catalogue that describes the ids in --data, which then needs no content")
 _WORKDIR = (REQUIRED, "the run's folder")
-_CONFIG = ("default", "default, shop, paper, pod, pcd, brands, or a Python file")
+_CONFIG = ("default", "default, shop, paper, quick, pod, pcd, brands, or a Python file")
 _TOP = (10, "how many to list")
 
 # name: (summary, the config keys that it takes, {flag: (default or choices, help)})
@@ -111,11 +111,13 @@ COMMANDS: dict[str, tuple[str, tuple[str, ...], dict[str, tuple[Any, str]]]] = {
         {
             "study": (
                 REQUIRED,
-                "methods, modalities, metrics, objectives, set_size, negatives, brands, "
-                "associations, or a Python file",
+                "methods, modalities, metrics, objectives, set_size, negatives, strategies, "
+                "brands, associations, or a Python file",
             ),
             "data": _DATA,
             "items": _ITEMS,
+            "targets": ("", "pairs of owner and post_id to seek, in place of the held-out test"),
+            "measures": ("", "further ones, as in ndcg@5,recall@100; the first one leads"),
             "workdir": (REQUIRED, "the study's folder"),
             "config": ("", "the preset or file that the study varies; by default its own"),
             "seeds": (3, "runs of each variant"),

@@ -1,10 +1,13 @@
 """Ranking measures. A tie counts as its expectation over the orders that could break it."""
 
 import numpy as np
+import polars as pl
 from jaxtyping import Bool, Float, Int
 
 Scores = Float[np.ndarray, " posts"]
 Relevant = Bool[np.ndarray, " posts"]
+Targets = Int[np.ndarray, " targets"]
+MEASURES = r"(recall|precision|ndcg)@[1-9][0-9]{0,8}|mrr"  # that every protocol can give
 
 
 def recall(
@@ -42,6 +45,23 @@ def reciprocal_rank(above: int, tied: int, targets: int) -> float:
     return float((not_yet * targets / left / (above + tied - left + 1)).sum())
 
 
+def of_targets(
+    name: str, sets: Targets, above: Targets, tied: Targets
+) -> Float[np.ndarray, " sets"]:
+    """A measure that `MEASURES` matches, from the `standing` of the targets of sets 0, 1, 2..."""
+    (kind, _, cutoff), counts = name.partition("@"), np.bincount(sets)
+    if kind == "mrr":
+        first = pl.DataFrame({"set": sets, "above": above, "tied": tied})
+        first = first.filter(pl.col("above") == pl.col("above").min().over("set"))
+        first = first.group_by("set", "above", "tied").len().sort("set").drop("set")
+        return np.array([reciprocal_rank(*row) for row in first.iter_rows()])
+    k = int(cutoff)
+    if kind == "ndcg":
+        ideal = discount(np.zeros_like(counts), counts, k) * counts
+        return np.bincount(sets, discount(above, tied, k)) / ideal
+    return np.bincount(sets, recall(above, tied, k)) / (counts if kind == "recall" else k)
+
+
 def auc(positives: Float[np.ndarray, " positives"], negatives: Scores, tie: float = 0.5) -> float:
     """The chance that a positive outscores a negative."""
     ordered = np.sort(negatives)
@@ -54,18 +74,18 @@ def ndcg(scores: Scores, relevant: Relevant, k: int, authors: bool = False) -> f
     ranks = np.arange(1, len(scores) + 1)
     discounts = (ranks <= k) / np.log2(np.maximum(ranks, 2) if authors else ranks + 1)
     totals = np.concatenate([[0], np.cumsum(discounts)])
-    above, tied = _standing(scores, scores[relevant])
+    above, tied = standing_of(scores, scores[relevant])
     return float(((totals[above + tied] - totals[above]) / tied).sum() / totals[relevant.sum()])
 
 
 def first_relevant_rank(scores: Scores, relevant: Relevant) -> float:
     """The rank, from 1, of the best relevant post."""
     best = scores[relevant].max(keepdims=True)
-    above, tied = _standing(scores, best)
+    above, tied = standing_of(scores, best)
     return float(above[0] + (tied[0] + 1) / ((scores[relevant] == best).sum() + 1))
 
 
-def _standing(
+def standing_of(
     scores: Scores, chosen: Float[np.ndarray, " chosen"]
 ) -> tuple[np.ndarray, np.ndarray]:
     """How many scores are above, and how many equal to, each chosen one."""

@@ -32,6 +32,7 @@ class Trials:
     measure: Callable[["Trials", ScoreBlocks], pl.DataFrame]  # gives a row for each owner
     facts: dict[str, Any]
     ages: Ages  # of the sets' members
+    asked: tuple[str, ...] = ()  # measures beyond the protocol's own
 
     def take(self, which: Rows) -> "Trials":
         members = Ragged(self.sets.offsets, np.arange(len(self.ages))).take(which).ids
@@ -98,7 +99,11 @@ def _recalls(trials: Trials, blocks: ScoreBlocks, cutoffs: Cutoffs) -> pl.DataFr
         above, tied = measures.standing(scores, rows, target)
         found.append((which[rows], above, tied + 1))
     sets, above, tied = map(np.concatenate, zip(*found, strict=True))
-    table = {f"recall@{k}": measures.recall(above, tied, k) for k in cutoffs}
+    names, each = (
+        dict.fromkeys([*(f"recall@{k}" for k in cutoffs), *trials.asked]),
+        np.arange(len(sets)),
+    )
+    table = {name: measures.of_targets(name, each, above, tied) for name in names}
     return _by_owner(pl.DataFrame({"owner": trials.owners.gather(sets)} | table))
 
 
@@ -151,12 +156,16 @@ def _brand_measures(
     owners, pool_owners = _codes(trials.owners, trials.pool["owner"])
     verticals = trials.pool["vertical"].rank("dense").fill_null(0).to_numpy()
     tie = 0.0 if authors else 0.5
+    more = [name for name in trials.asked if not name.startswith("ndcg")]
+    deeper = (int(name.partition("@")[2]) for name in trials.asked if name not in more)
+    cutoffs = tuple(dict.fromkeys([*cutoffs, *deeper]))
     rows = []
     for which, block in blocks:
         require_finite(block)
         for number, scores in zip(which, block, strict=True):
             own = pool_owners == owners[number]
             rivals = ~own & (verticals == verticals[own][0]) & (verticals > 0)
+            standing = np.zeros(own.sum(), int), *measures.standing_of(scores, scores[own])
             rows.append(
                 (
                     trials.owners[int(number)],
@@ -164,9 +173,10 @@ def _brand_measures(
                     measures.auc(scores[own], scores[rivals], tie) if rivals.any() else None,
                     *(measures.ndcg(scores, own, k, authors) for k in cutoffs),
                     measures.first_relevant_rank(scores, own) - authors,
+                    *(measures.of_targets(name, *standing)[0] for name in more),
                 )
             )
-    names = ("auc", "cauc", *(f"ndcg@{k}" for k in cutoffs), "medr")
+    names = ("auc", "cauc", *(f"ndcg@{k}" for k in cutoffs), "medr", *more)
     schema = {"owner": pl.String} | dict.fromkeys(names, pl.Float64)
     return pl.DataFrame(rows, schema, orient="row").sort("owner")
 

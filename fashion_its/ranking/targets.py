@@ -12,6 +12,7 @@ from fashion_its.ranking.scorer import require_finite
 from fashion_its.store.timeline import ages
 
 TARGET_CUTOFFS = (10, 20)
+COVERAGE = "coverage"  # It takes longer than all the other measures together.
 
 
 def target_trials(
@@ -46,7 +47,7 @@ def target_trials(
         "owners_without_history": fresh["owner"].n_unique() - len(owners),
     }
     measure = functools.partial(_measures, sought, banned, cutoffs)
-    return Trials(sets, owners, pool, measure, facts, ages(history))
+    return Trials(sets, owners, pool, measure, facts, ages(history), (COVERAGE,))
 
 
 def _measures(
@@ -61,22 +62,15 @@ def _measures(
         scores[owned.take(which).pairs()] = -np.inf
         rows, columns = targets.take(which).pairs()
         found.append((which[rows], *measures.standing(scores, rows, scores[rows, columns])))
-        listed[_best(scores, top)] = True
+        if COVERAGE in trials.asked:
+            listed[_best(scores, top)] = True
     sets, above, tied = map(np.concatenate, zip(*found, strict=True))
-
-    counts = np.bincount(sets)
+    names = [*(f"{kind}@{k}" for kind in ("recall", "ndcg") for k in cutoffs), "mrr", *trials.asked]
     table = {
-        f"recall@{k}": np.bincount(sets, measures.recall(above, tied, k)) / counts for k in cutoffs
+        name: listed.mean() if name == COVERAGE else measures.of_targets(name, sets, above, tied)
+        for name in dict.fromkeys(names)
     }
-    for k in cutoffs:
-        ideal = measures.discount(np.zeros_like(counts), counts, k) * counts
-        table[f"ndcg@{k}"] = np.bincount(sets, measures.discount(above, tied, k)) / ideal
-    first = pl.DataFrame({"set": sets, "above": above, "tied": tied})
-    first = first.filter(pl.col("above") == pl.col("above").min().over("set"))
-    first = first.group_by("set", "above", "tied").len().sort("set").drop("set")
-    table["mrr"] = np.array([measures.reciprocal_rank(*row) for row in first.iter_rows()])
-    by_owner = pl.DataFrame({"owner": trials.owners} | table).sort("owner")
-    return by_owner.with_columns(coverage=listed.mean())
+    return trials.owners.to_frame("owner").with_columns(**table).sort("owner")
 
 
 def _best(scores: np.ndarray, top: int) -> np.ndarray:

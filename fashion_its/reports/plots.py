@@ -50,12 +50,15 @@ class Line(NamedTuple):
     y: Values
     low: Values  # NaN where there is no band
     high: Values
+    labels: Sequence[str] = ()  # With one for each point, the points stand alone.
 
 
 class Panel(NamedTuple):
     title: str
     x_label: str
     lines: list[Line]
+    levels: Mapping[str, float] = {}  # drawn across the panel
+    ring: tuple[float, float] | None = None
 
 
 def lines(panels: Sequence[Panel]) -> str:
@@ -63,14 +66,17 @@ def lines(panels: Sequence[Panel]) -> str:
     names = list(dict.fromkeys(line.name for panel in panels for line in panel.lines))
     colours = dict(zip(names, itertools.cycle(_COLOURS.split())))
     legend_rows = -(-len(names) // 5) * any(names)
-    with _figure(3.1 + 0.25 * legend_rows) as figure:
+    with _figure(3.1 + 1.2 * any(p.levels for p in panels) + 0.25 * legend_rows) as figure:
         handles = {}
         for axes, panel in zip(_row(figure, len(panels)), panels, strict=True):
-            for name, *values in panel.lines:
-                x, y, low, high = np.array(values)[:, np.argsort(values[0])]
-                marker = "o" if len(x) <= _MOST_MARKED else ""
-                (handles[name],) = axes.plot(x, y, color=colours[name], marker=marker, markersize=4)
-                axes.fill_between(x, low, high, color=colours[name], alpha=0.13, linewidth=0)
+            for line in panel.lines:
+                handles[line.name] = _draw(axes, line, colours[line.name])
+            for name, level in panel.levels.items():
+                axes.axhline(level, color=_NEUTRAL, linewidth=0.8, linestyle=(0, (4, 3)), zorder=1)
+                place = {"xycoords": ("axes fraction", "data"), "ha": "right", "va": "bottom"}
+                axes.annotate(shortened(name), (1, level), color=_NEUTRAL, fontsize=8, **place)
+            if panel.ring:
+                axes.scatter(*panel.ring, s=170, facecolors="none", edgecolors=_INK, zorder=4)
             axes.set(title=panel.title, xlabel=panel.x_label)
             _choose_scales(axes, panel)
         if legend_rows:
@@ -79,6 +85,18 @@ def lines(panels: Sequence[Panel]) -> str:
                 handles.values(), labels, loc="outside lower center", ncols=5, frameon=False
             )
         return _svg(figure)
+
+
+def _draw(axes: Axes, line: Line, colour: str) -> Any:
+    x, y, low, high = np.array(line[1:5])[:, np.argsort(line.x)]
+    marker, style = "o" if len(x) <= _MOST_MARKED else "", "" if line.labels else "-"
+    if line.labels:
+        axes.vlines(x, low, high, color=colour, linewidth=1)
+    else:
+        axes.fill_between(x, low, high, color=colour, alpha=0.13, linewidth=0)
+    for label, *point in zip(line.labels, line.x, line.y, strict=False):
+        axes.annotate(label, point, (4, -9), textcoords="offset points", color=colour, fontsize=7.5)
+    return axes.plot(x, y, color=colour, marker=marker, markersize=4, linestyle=style)[0]
 
 
 def _choose_scales(axes: Axes, panel: Panel) -> None:
@@ -103,13 +121,13 @@ def _plain_ticks(axis: Any) -> None:
     axis.set_minor_formatter(ticker.NullFormatter())
 
 
-def differences(names: Sequence[str], columns: Mapping[str, Float[np.ndarray, "names 3"]]) -> str:
-    """A panel for each measure, with each name's value and its interval's ends."""
+def differences(names: Sequence[str], columns: Mapping[str, Float[np.ndarray, "names 4"]]) -> str:
+    """A panel for each measure, with each name's value, its interval's ends and its sign."""
     places = np.arange(len(names))
     with _figure(0.8 + 0.29 * len(names)) as figure:
         for axes, (title, rows) in zip(_row(figure, len(columns)), columns.items(), strict=True):
-            value, low, high = rows.T
-            colours = np.select([low > 0, high < 0], [_BETTER, _WORSE], _NEUTRAL).tolist()
+            value, low, high, sign = rows.T
+            colours = np.select([sign > 0, sign < 0], [_BETTER, _WORSE], _NEUTRAL).tolist()
             axes.axvline(0, color=_INK, linewidth=0.8)
             axes.hlines(places, low, high, colors=colours, linewidth=2)
             axes.scatter(value, places, c=colours, s=28, zorder=3)

@@ -12,7 +12,9 @@ def data_url(kind: str, content: bytes) -> str:
 
 def measure_label(name: str) -> str:
     special = {"cauc": "cAUC", "medr": "MedR"}
-    return special.get(name) or (name.capitalize() if "recall" in name else name.upper())
+    return special.get(name) or (
+        name.capitalize() if name.startswith(("recall", "precision")) else name.upper()
+    )
 
 
 def render(template: str, **values: Any) -> str:

@@ -63,6 +63,6 @@ def require_pinned_platform() -> None:
         raise RunError(f"This job needs a {wanted} device, but {fault}. Check the host's driver.")
 
 
-def describe_devices() -> str:
+def devices_in_words() -> str:
     hosts = f" of {jax.process_count()} hosts" * (jax.process_count() > 1)
-    return f"Running on {jax.device_count()} x {device().device_kind}{hosts}."
+    return f"{jax.device_count()} x {device().device_kind}{hosts}"

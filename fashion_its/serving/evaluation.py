@@ -55,10 +55,12 @@ def evaluate(
     config: Config | None = None,
     baselines: bool = True,
     cutoffs: Cutoffs = (),
+    asked: tuple[str, ...] = (),
 ) -> Evaluation:
     """`config` may differ from the model's own in its `eval` settings."""
     config = config or model.config
     trials, left_out = unseen_trials(model, features, config, cutoffs)
+    trials = dataclasses.replace(trials, asked=asked)
     by_owner = {MODEL: trials.run(model_scores(model, features, trials))}
     if baselines:
         readable = model.modalities.select(features)

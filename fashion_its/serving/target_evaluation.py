@@ -1,5 +1,6 @@
 """Measuring a model on the items that owners went on to have."""
 
+import dataclasses
 import logging
 
 import polars as pl
@@ -9,7 +10,7 @@ from fashion_its.features.arrays import PostFeatures
 from fashion_its.ranking.item_baselines import item_baselines
 from fashion_its.ranking.protocols import Cutoffs, Trials
 from fashion_its.ranking.scorer import Encoded
-from fashion_its.ranking.targets import TARGET_CUTOFFS, target_trials
+from fashion_its.ranking.targets import COVERAGE, TARGET_CUTOFFS, target_trials
 from fashion_its.serving import histories
 from fashion_its.serving.evaluation import MODEL, Evaluation
 from fashion_its.serving.histories import Histories
@@ -29,6 +30,7 @@ def evaluate_targets(
     cutoffs: Cutoffs = (),
     baselines: bool = True,
     latest: int = 0,
+    asked: tuple[str, ...] = (COVERAGE,),
 ) -> Evaluation:
     """`targets` holds pairs of an `owner` and a `post_id` of the catalogue.
 
@@ -36,6 +38,7 @@ def evaluate_targets(
     """
     items, encoded = catalogue
     trials, facts = trials_of(model, history, targets, items, cutoffs or TARGET_CUTOFFS, latest)
+    trials = dataclasses.replace(trials, asked=asked)
     members = trials.sets._replace(ids=trials.sets.ids - len(items))
     sets = histories.as_sets(model, history.encoded, members, trials.owners, trials.ages)
     by_owner = {MODEL: trials.run(model.scorer.scores(sets, encoded))}

@@ -11,16 +11,22 @@ class Meter:
     def __init__(self, runner: Runner) -> None:
         self._runner, self._sums, self._norm = runner, np.zeros(4), 0.0
         self._last: dict[str, float] = {}
+        self._first_seconds: float | None = None  # of the step that compiled, until the first row
 
     def add(self, log: Log, seconds: float) -> None:
         losses, negatives, norms = (np.asarray(x, float) for x in log.metrics)
         self._sums += (int(log.steps), seconds, losses.sum(), negatives.sum())
         self._norm = norms[-1]
+        if self._first_seconds is None:
+            self._first_seconds = seconds
 
     def read(self) -> dict[str, float]:
         runner, job = self._runner, self._runner.job
         (steps, seconds, loss, negatives), self._sums = self._sums.tolist(), np.zeros(4)
         rate = steps / seconds
+        if self._first_seconds and steps > 1:
+            rate = (steps - 1) / (seconds - self._first_seconds)
+        self._first_seconds = 0.0
         self._last = {
             "loss": loss / steps,
             "negatives": negatives / steps,
@@ -28,6 +34,7 @@ class Meter:
             "learning_rate": float(job.optimizer.rate(runner.step - 1)),
             "steps_per_second": rate,
             "posts_per_second": rate * job.sampler.posts_a_step(job.index),
+            "flops_per_step": runner.flops,
             "share_of_ceiling": rate * runner.flops / costs.ceiling(job.method.encoder.dtype),
         }
         return self._last

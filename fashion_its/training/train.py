@@ -82,7 +82,7 @@ def train(
             options = recipe.table_options(config)
             hosts.on_first(lambda: sources.keep(features, folder.path / DATA, options))
         _log.info(splits.describe(job.posts))
-        _log.info(platforms.describe_devices())
+        _log.info("Running on %s.", platforms.devices_in_words())
         loop.run(job, folder, description, first)
         trained = Trained(workdir)
         if catalogue:

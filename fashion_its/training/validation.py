@@ -57,4 +57,5 @@ def _trials(
         return protocols.item_to_set_trials(posts, watched, config.eval.set_size, _DRAWS, _TARGETS)
     targets = posts.filter(watched)
     pool = np.union1d(thinned(np.arange(items), _MOST_ITEMS), targets["at"].to_numpy())
-    return target_trials(posts.filter(~watched), targets, pl.DataFrame({"at": pool}), _CUTOFFS)
+    trials = target_trials(posts.filter(~watched), targets, pl.DataFrame({"at": pool}), _CUTOFFS)
+    return dataclasses.replace(trials, asked=())

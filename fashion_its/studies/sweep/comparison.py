@@ -1,77 +1,127 @@
-"""Each variant's measures, and their differences from the reference, with intervals over owners."""
+"""Each variant's measures, its differences from the reference and the best, and the verdict."""
 
 import dataclasses
-from typing import NamedTuple
 
 import numpy as np
 import polars as pl
 
-from fashion_its.ranking import measures
+from fashion_its.reports.rendering import measure_label
+from fashion_its.studies.sweep.intervals import MEDIAN_RANK, Estimate, by_seed, estimate
 from fashion_its.studies.sweep.plan import Plan
 from fashion_its.studies.sweep.results import Finished, Result
+from fashion_its.studies.sweep.tuning import validation_score
+from fashion_its.studies.sweep.variants import Variant
 
-MEDIAN_RANK = "medr"  # the one measure that is a median, and better when lower
-_RESAMPLES = 2000
-
-
-class Estimate(NamedTuple):
-    """A value and its 95% interval, which a single owner cannot give."""
-
-    value: float
-    low: float | None = None
-    high: float | None = None
+_USUAL_LEADS = ("recall@25", "recall@20", "ndcg@10")  # what the papers' own curves show
+_PRICES = {"GFLOP": "FLOPs", "seconds": "seconds"}
 
 
-@dataclasses.dataclass
+@dataclasses.dataclass(eq=False)
 class Row:
     name: str
+    table: pl.DataFrame  # a row for each owner and seed
     is_baseline: bool = False
     status: str = ""  # what kept runs from counting
-    seeds: int = 0  # that count
-    owners: int = 0
+    rate: float | None = None  # of learning, if the study chose it
+    results: list[Result] = dataclasses.field(default_factory=list)  # that count
     values: dict[str, Estimate] = dataclasses.field(default_factory=dict)
     differences: dict[str, Estimate] = dataclasses.field(default_factory=dict)
     seed_spreads: dict[str, float] = dataclasses.field(default_factory=dict)
-    costs: dict[str, float] = dataclasses.field(default_factory=dict)
-    results: list[Result] = dataclasses.field(default_factory=list)  # that count
+    from_best: Estimate | None = None  # in the leading measure
+
+    @property
+    def seeds(self) -> int:
+        return self.table["seed"].n_unique() if len(self.table) else 0
+
+    @property
+    def owners(self) -> int:
+        return self.table["owner"].n_unique() if len(self.table) else 0
+
+    @property
+    def costs(self) -> dict[str, float]:
+        """Medians over the runs."""
+        all_costs = [result.costs for result in self.results]
+        names = dict.fromkeys(name for each in all_costs for name in each)
+        return {n: float(np.median([c[n] for c in all_costs if n in c])) for n in names}
+
+    @property
+    def model(self) -> str:
+        """The folder of the run that did best on validation."""
+        return max(self.results, key=validation_score).model if self.results else ""
 
 
-def compare(plan: Plan, finished: Finished) -> list[Row]:
-    """A row for each baseline and variant. A seed counts if all its folds have results."""
-    rows, tables = [], []
-    for name, table in _baselines(plan, finished).items():
-        rows.append(Row(name, is_baseline=True))
-        tables.append(table)
-    for variant in plan.variants:
-        own = [(run.seed, result) for run, result in finished if run.variant is variant]
-        sound = [(seed, result) for seed, result in own if not result.diverged]
-        seeds = [seed for seed, _ in sound]
-        whole = [pair for pair in sound if seeds.count(pair[0]) == (plan.folds or 1)]
-        status = _status(plan.seeds * (plan.folds or 1), len(own), len(sound))
-        rows.append(Row(variant.name, status=status, results=[result for _, result in whole]))
-        tables.append(_stacked([(seed, result.by_owner) for seed, result in whole]))
-    reference = next(
-        table
-        for row, table in zip(rows, tables, strict=True)
-        if row.name == plan.study.reference and not row.is_baseline
+@dataclasses.dataclass(frozen=True)
+class Comparison:
+    rows: list[Row]
+    names: list[str]  # of the measures
+    lead: str
+    best: Row | None  # of the variants, by that
+
+    def cheapest(self, cost: str) -> Row | None:
+        """Of those that are not shown to be behind the best. One seed can show nothing."""
+        level = [
+            r for r in self.rows if r.from_best and r.from_best.has_seeds and not r.from_best.sign
+        ]
+        return min((r for r in level if cost in r.costs), key=lambda r: r.costs[cost], default=None)
+
+    @property
+    def verdict(self) -> list[str]:
+        found = {word: row for cost, word in _PRICES.items() if (row := self.cheapest(cost))}
+        if not (found and self.best):
+            return []
+        best, label = self.best, measure_label(self.lead)
+        sentences = [f"“{best.name}” has the best {label}: {best.values[self.lead].value:.4f}."]
+        for row in dict.fromkeys(found.values()):
+            words = [word for word in found if found[word] is row]
+            sentence = f"In {' and in '.join(words)}, the cheapest that is level with it is "
+            if row is best or row.from_best is None:
+                sentences.append(f"{sentence}itself.")
+                continue
+            shares = [f"{row.costs[c] / best.costs[c]:.0%} of its {w}" for c, w in _PRICES.items()]
+            gap = "{:+.4f} ({:+.4f} to {:+.4f})".format(*row.from_best)
+            sentences.append(f"{sentence}“{row.name}”: {gap}, for {' and '.join(shares)}.")
+        return sentences
+
+
+def compare(plan: Plan, finished: Finished) -> Comparison:
+    """A row for each baseline and variant."""
+    variants = [_of_variant(plan, variant, finished) for variant in plan.variants]
+    rows = [*_of_baselines(plan, finished), *variants]
+    reference = next(row for row in variants if row.name == plan.study.reference)
+    for row in rows:
+        _fill(row, reference)
+    found = dict.fromkeys(name for row in reversed(rows) for name in row.values)
+    names = sorted(found, key=lambda name: name == MEDIAN_RANK)
+    lead = next((name for name in (*plan.study.measures, *_USUAL_LEADS) if name in names), "")
+    measured = [row for row in variants if lead in row.values]
+    best = max(measured, key=lambda row: row.values[lead].value, default=None)
+    for row in measured:
+        row.from_best = best and _difference(lead, row, best)
+    return Comparison(rows, names, lead, best)
+
+
+def _of_variant(plan: Plan, variant: Variant, finished: Finished) -> Row:
+    """A seed counts if all its folds have results."""
+    own = [(run.repeat, result) for run, result in finished if run.variant is variant]
+    sound = [(seed, result) for seed, result in own if not result.diverged]
+    seeds, planned = [seed for seed, _ in sound], plan.seeds * (plan.folds or 1)
+    whole = [pair for pair in sound if seeds.count(pair[0]) == (plan.folds or 1)]
+    lost = {"diverged": len(own) - len(sound), "pending": planned - len(own)}
+    return Row(
+        variant.name,
+        _stacked([(seed, result.by_owner) for seed, result in whole]),
+        status=", ".join(f"{n} of {planned} runs {what}" for what, n in lost.items() if n),
+        rate=variant.config.train.learning_rate if plan.study.rates and own else None,
+        results=[result for _, result in whole],
     )
-    for row, table in zip(rows, tables, strict=True):
-        if len(table):
-            _fill(row, table, None if table is reference or not len(reference) else reference)
-    return rows
 
 
-def _status(planned: int, finished: int, sound: int) -> str:
-    parts = {"diverged": finished - sound, "pending": planned - finished}
-    return ", ".join(f"{count} of {planned} runs {what}" for what, count in parts.items() if count)
-
-
-def _baselines(plan: Plan, finished: Finished) -> dict[str, pl.DataFrame]:
+def _of_baselines(plan: Plan, finished: Finished) -> list[Row]:
     folds = [result.baselines for _, result in finished if result.baselines]
     if len(folds) < (plan.folds or 1):
-        return {}
+        return []
     names = [name for name in folds[0] if all(name in fold for fold in folds)]
-    return {name: _stacked([(0, fold[name]) for fold in folds]) for name in names}
+    return [Row(n, _stacked([(0, fold[n]) for fold in folds]), is_baseline=True) for n in names]
 
 
 def _stacked(parts: list[tuple[int, dict]]) -> pl.DataFrame:
@@ -79,60 +129,33 @@ def _stacked(parts: list[tuple[int, dict]]) -> pl.DataFrame:
     return pl.concat(frames, how="vertical_relaxed") if frames else pl.DataFrame()
 
 
-def _fill(row: Row, table: pl.DataFrame, reference: pl.DataFrame | None) -> None:
-    row.seeds, row.owners = table["seed"].n_unique(), table["owner"].n_unique()
-    for name in table.drop("owner", "seed").columns:
-        own = _by_seed(table, name)
-        if not len(own):  # cAUC, where no brand has a competitor
+def _fill(row: Row, reference: Row) -> None:
+    for name in row.table.drop("owner", "seed", strict=False).columns:
+        values = _by_owner(row, name).drop("owner").to_numpy()
+        if not len(values):  # cAUC, where no brand has a competitor
             continue
-        row.values[name] = estimate(name, _matrix(own))
+        row.values[name] = estimate(name, values)
         if row.seeds > 1:
-            row.seed_spreads[name] = float(_over_owners(name, _matrix(own)).std(ddof=1))
-        if reference is not None and name in reference.columns:
-            other = _by_seed(reference, name).join(own, "owner", "semi").sort("owner")
-            paired = own.join(other, "owner", "semi").sort("owner")
-            if len(paired):
-                row.differences[name] = estimate(name, _matrix(paired), _matrix(other))
-    if row.results:
-        costs = [result.costs for result in row.results]
-        row.costs = {name: float(np.median([each[name] for each in costs])) for name in costs[0]}
+            row.seed_spreads[name] = float(by_seed(name, values).std(ddof=1))
+        if row is not reference and (difference := _difference(name, row, reference)):
+            row.differences[name] = difference
 
 
-def _by_seed(table: pl.DataFrame, name: str) -> pl.DataFrame:
-    return table.pivot("seed", index="owner", values=name).drop_nulls().sort("owner")
+def _difference(name: str, row: Row, other: Row) -> Estimate | None:
+    """Owner by owner and seed by seed, since variants may share a seed's batches, or its model."""
+    if name not in other.table:
+        return None
+    ours, theirs = _by_owner(row, name), _by_owner(other, name)
+    ours, theirs = (
+        a.join(b, "owner", "semi").sort("owner") for a, b in ((ours, theirs), (theirs, ours))
+    )
+    if not row.is_baseline:
+        common = [column for column in ours.columns if column in theirs]
+        ours, theirs = ours.select(common), theirs.select(common)
+    ours, theirs = ours.drop("owner"), theirs.drop("owner")
+    return None if ours.is_empty() else estimate(name, ours.to_numpy(), theirs.to_numpy())
 
 
-def _matrix(by_seed: pl.DataFrame) -> np.ndarray:
-    return by_seed.drop("owner").to_numpy()
-
-
-def _over_owners(name: str, values: np.ndarray) -> np.ndarray:
-    return np.median(values, axis=0) if name == MEDIAN_RANK else values.mean(axis=0)
-
-
-def estimate(name: str, values: np.ndarray, minus: np.ndarray | None = None) -> Estimate:
-    """A measure from [owners, seeds] values, less the same owners' values in `minus`.
-
-    Owners are the independent units: more seeds steady each owner's value but add no owner.
-    Means get Student's interval, and the median rank a bootstrap.
-    """
-    other = np.zeros((len(values), 1)) if minus is None else minus
-
-    def of(owners: np.ndarray | slice) -> float:
-        return float(
-            _over_owners(name, values[owners]).mean() - _over_owners(name, other[owners]).mean()
-        )
-
-    value, half = of(slice(None)), measures.half_width(values.mean(axis=1) - other.mean(axis=1))
-    if half is None:
-        return Estimate(value)
-    if name == MEDIAN_RANK:
-        draws = np.random.default_rng(0).integers(len(values), size=(_RESAMPLES, len(values)))
-        return Estimate(value, *np.quantile([of(draw) for draw in draws], [0.025, 0.975]).tolist())
-    return Estimate(value, max(value - half, 0 if minus is None else -1), min(value + half, 1))
-
-
-def measure_names(rows: list[Row]) -> list[str]:
-    """Those of the variants, with the median rank last."""
-    names = dict.fromkeys(name for row in reversed(rows) for name in row.values)
-    return sorted(names, key=lambda name: name == MEDIAN_RANK)
+def _by_owner(row: Row, name: str) -> pl.DataFrame:
+    """With a column for each seed."""
+    return row.table.pivot("seed", index="owner", values=name).drop_nulls().sort("owner")

@@ -6,11 +6,17 @@ import itertools
 from collections.abc import Mapping
 from typing import Any
 
+import polars as pl
+
 from fashion_its.configs import Config, override
-from fashion_its.configs.loading import flatten
+from fashion_its.configs.loading import changed, flatten
+from fashion_its.configs.settings import Affects, keys_that_affect
+from fashion_its.datasets.items import read_interactions
 from fashion_its.errors import InputError
+from fashion_its.posts import TableOptions
 from fashion_its.storage.caches import fingerprint
 from fashion_its.store import splits
+from fashion_its.studies.sweep import budgets
 from fashion_its.studies.sweep.definition import Study
 from fashion_its.studies.sweep.variants import Variant, distinct, variant_configs, with_features
 
@@ -30,10 +36,18 @@ class Run:
     mapped: bool
     cutoffs: tuple[int, ...]
     costs: bool
+    asked: tuple[str, ...]  # further measures, and a digest of any targets
+    tested: bool = True  # False if it only tries a learning rate
+
+    @property
+    def repeat(self) -> int:
+        return self.seed - self.variant.config.seed
 
     @functools.cached_property
     def key(self) -> str:
-        own = [getattr(self, field.name) for field in dataclasses.fields(self)[1:]]
+        """Stored results are named by it, so what is newer than they are counts only if set."""
+        own = [self.seed, self.folds, self.fold, self.baselines, self.mapped, self.cutoffs]
+        own += [self.costs, *sorted(self.asked), *["untested"] * (not self.tested)]
         return fingerprint(self.variant.settings, own, *self.variant.code)
 
     @functools.cached_property
@@ -41,10 +55,17 @@ class Run:
         changes = {"seed": self.seed, "eval.folds": self.folds, "eval.fold": self.fold}
         return override(self.variant.training, changes)
 
+    @functools.cached_property
+    def lineage(self) -> str:
+        """Equal for runs that differ at most in how long they train."""
+        ignored = ("train.steps", *keys_that_affect(Affects.NOTHING))
+        settings = {k: v for k, v in changed(flatten(self.training)).items() if k not in ignored}
+        return fingerprint(settings, self.variant.digest, *self.variant.code)
+
     @property
     def training_key(self) -> str:
         """Equal for runs that can share a model."""
-        return fingerprint(flatten(self.training), self.variant.digest, *self.variant.code)
+        return fingerprint(self.lineage, self.training.train.steps)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -55,9 +76,14 @@ class Plan:
     seeds: int
     folds: int
     notes: list[str]
+    items: str = ""
+    targets: pl.DataFrame | None = None  # owners' later items, to seek in place of the test's
 
     @functools.cached_property
     def runs(self) -> list[Run]:
+        return [run for variant in self.variants for run in self.runs_of(variant)]
+
+    def runs_of(self, variant: Variant) -> list[Run]:
         study = self.study
         return [
             Run(
@@ -69,12 +95,17 @@ class Plan:
                 mapped=variant.name in study.maps and not (repeat or fold),
                 cutoffs=tuple(study.cutoffs),
                 costs=study.costs,
+                asked=(*study.measures, *self._targets_digest),
             )
             # Seeds come last, so that a step is reused as soon as it is compiled.
-            for variant, fold, repeat in itertools.product(
-                self.variants, range(self.folds or 1), range(self.seeds)
-            )
+            for fold, repeat in itertools.product(range(self.folds or 1), range(self.seeds))
         ]
+
+    @functools.cached_property
+    def _targets_digest(self) -> list[str]:
+        if self.targets is None:
+            return []
+        return [fingerprint(self.targets.select("owner", "post_id").sort(pl.all()).write_csv())]
 
 
 def make_plan(
@@ -86,12 +117,16 @@ def make_plan(
     folds: int,
     manifest: Mapping[str, Any],
     items: str = "",
+    targets: str = "",
 ) -> Plan:
     """`manifest` is that of the study's folder."""
     if seeds < 1:
         raise InputError(f"--seeds is {seeds}; ask for 1 or more.")
     if folds == 1 or folds < -1:
         raise InputError(f"--folds is {folds}; give 2 or more, 0 for none, or -1 for small sets.")
+    if targets and folds > 0:
+        raise InputError("--targets names what is tested; leave --folds out.")
+    sought = read_interactions(targets, TableOptions()).interactions if targets else None
     data = study.synthetic if data == "synthetic" else data
     configs = {
         name: variant_configs(
@@ -101,7 +136,7 @@ def make_plan(
     }
     _require_comparable(study, [each.final for each in configs.values()], folds)
     variants = with_features(data, configs, manifest, items)
-    folds = _fold_count(variants[0], folds)
+    folds = 0 if targets else _fold_count(variants[0], folds)
     variants, stand_ins, notes = distinct(variants, folds)
     varied = {key for changes in study.variants.values() for key in changes}
     notes += [f"Variants that set {k} keep their own value." for k in overrides if k in varied]
@@ -111,7 +146,9 @@ def make_plan(
         baselines=stand_ins.get(study.baselines, ""),
         maps=tuple(stand_ins[name] for name in study.maps if name in stand_ins),
     )
-    return Plan(study, data, variants, seeds, folds, notes)
+    if study.equal_compute:
+        variants += budgets.twins(variants, study.reference, folds, manifest["variants"])
+    return Plan(study, data, variants, seeds, folds, notes, items, sought)
 
 
 def _require_comparable(study: Study, configs: list[Config], folds: int) -> None:
@@ -124,6 +161,8 @@ def _require_comparable(study: Study, configs: list[Config], folds: int) -> None
         raise InputError("The brand protocol already tests every brand; leave --folds out.")
     if study.cutoffs and splits.BRANDS not in protocols:
         raise InputError("The study's `cutoffs` are of NDCG, which needs protocol=brands.")
+    if study.rates and not all(config.train.eval_every for config in configs):
+        raise InputError("The study chooses learning rates on validation; set train.eval_every.")
     if study.against and not isinstance(flatten(configs[0]).get(study.against), int | float):
         raise InputError(f"The study is plotted against {study.against}; name a numeric key.")
 

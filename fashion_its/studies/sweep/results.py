@@ -7,6 +7,7 @@ from typing import Any
 from fashion_its.configs.loading import all_presets, presets_of
 from fashion_its.errors import InputError
 from fashion_its.storage import files
+from fashion_its.studies.sweep.definition import Study, built_in_studies
 from fashion_its.studies.sweep.plan import Plan, Run
 
 FORMAT_VERSION = 2
@@ -24,6 +25,8 @@ class Result:
     log: list[dict[str, float]] = dataclasses.field(default_factory=list)
     costs: dict[str, float] = dataclasses.field(default_factory=dict)
     map: Columns = dataclasses.field(default_factory=dict)  # owner, x and y of some test posts
+    model: str = ""  # its workdir, within the study's folder
+    machine: dict[str, str] = dataclasses.field(default_factory=dict)  # devices and versions
 
 
 Finished = list[tuple[Run, Result]]
@@ -41,8 +44,8 @@ class StudyFolder:
         with presets_of(stored):
             return {"begun_under": 1, "presets": all_presets()} | stored
 
-    def begin(self, plan: Plan) -> None:
-        """Records the plan. More seeds and more variants may join; nothing else may change."""
+    def begin(self, plan: Plan, name: str, definition: Study) -> None:
+        """Records the plan. Seeds, variants and measures may join; nothing else may change."""
         whole = {"--folds": plan.folds, "cutoffs": plan.study.cutoffs, "costs": plan.study.costs}
         now = json.loads(json.dumps({v.name: whole | v.settings for v in plan.variants}))
         if before := self._read_manifest()["variants"]:
@@ -54,7 +57,10 @@ class StudyFolder:
         else:
             self._require_free()
         self.path.mkdir(parents=True, exist_ok=True)
-        latest = {"format_version": FORMAT_VERSION, "variants": before | now}
+        latest: dict[str, Any] = {"format_version": FORMAT_VERSION, "variants": before | now}
+        latest["built_in"] = self.manifest.get("built_in", {})
+        if name in built_in_studies():
+            latest["built_in"] |= {name: vars(definition)}
         files.write_json(self.path / "study.json", self.manifest | latest)
         (self.path / "results").mkdir(exist_ok=True)
 
@@ -64,10 +70,6 @@ class StudyFolder:
         for name in (REPORT, SUMMARY, RUNS):
             if (self.path / name).exists():
                 raise InputError(f"A study would overwrite {self.path / name}; use another folder.")
-
-    def workdir(self, run: Run) -> Any:
-        """Where a run trains. It is removed once its results are kept."""
-        return self.path / "training" / run.training_key
 
     def has(self, run: Run) -> bool:
         return self._result(run).exists()

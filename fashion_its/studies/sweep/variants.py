@@ -1,6 +1,7 @@
 """A study's variants on some data: their configs and features, and which of them differ."""
 
 import dataclasses
+import functools
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
@@ -30,10 +31,17 @@ class Variant:
     settings: dict[str, Any]  # that decide its results
     sets_size: bool  # whether eval.set_size was given; if not, shared items count in full
 
-    @property
+    def changed(self, changes: Changes, name: str = "") -> "Variant":
+        config, training = (override(each, changes) for each in (self.config, self.training))
+        new = {"config": config, "training": training, "settings": self.settings | changes}
+        return dataclasses.replace(self, name=name or self.name, **new)
+
+    @functools.cached_property
     def code(self) -> list[object]:
         """What results depend on beyond the settings. A change repeats the runs that it affects."""
         plug_ins = recipe.code_digests(self.config)
+        if columns := recipe.columns_digest(self.config, self.features):
+            plug_ins["columns"] = columns
         # Under format version 1, a brand's history kept copies of its test posts.
         return [plug_ins] * bool(plug_ins) + [2] * (self.config.protocol == splits.BRANDS)
 
@@ -122,7 +130,11 @@ def _effective(variant: Variant, folds: int) -> dict[str, Any]:
     used = recipe.modalities_of(features, np.concatenate(trained), config)
     read = (bool(used.image_width), used.hashtags, used.title)
     encoder = recipe.build_encoder(config)
-    return variant.settings | {
+    if features.interactions is None and config.train.sampler == "popularity":
+        raise InputError("Its negatives go by popularity, and no two owners share a post.")
+    return flatten(config) | {
+        **dict.fromkeys(keys_that_affect(Affects.NOTHING)),
+        "data": variant.digest,
         **dict(zip(_MODALITY_KEYS, read, strict=True)),
         "model.attention": getattr(encoder, "attention", False) and any(read[1:]),
         "model.gating": getattr(encoder, "gating", False) and sum(read) > 1,
