@@ -23,7 +23,7 @@ def _drawn(source: str, negatives: int = 512, **more: Any) -> Changes:
 
 _OF_NEGATIVES: dict[str, Any] = {
     "config": "quick",
-    "shared": {"train.steps": 300},
+    "shared": {"train.steps": 400},
     "rates": (1 / 3, 1, 3),
     "costs": True,
     "synthetic": "synthetic:owners=4000,posts=12,items=5000",

@@ -54,7 +54,7 @@ class TokenEncoder(_OfTaste):
 
     transform: ClassVar[str] = "tokens"
 
-    length: float = 3.0  # of every vector, which sets how sharp a softmax over distances is
+    length: float = 2.5  # of every vector, which sets how sharp a softmax over distances is
 
     @nn.compact
     def __call__(
