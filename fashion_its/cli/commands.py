@@ -13,7 +13,8 @@ import jax
 from fashion_its.cli import output
 from fashion_its.cli.carried import unpack_carried_files
 from fashion_its.cli.flags import Command
-from fashion_its.configs import load_config
+from fashion_its.configs.settings import OPTIONS_OF
+from fashion_its.errors import InputError
 from fashion_its.runtime import hosts, platforms
 from fashion_its.storage import caches
 
@@ -30,7 +31,7 @@ def run(command: Command) -> None:
     os.dup2(sys.stderr.fileno(), sys.stdout.fileno())
     sys.path.append(str(Path.cwd()))  # for plug-ins, as `python -m` does
     logging.getLogger("absl").setLevel(logging.CRITICAL)  # Orbax logs the errors that it raises.
-    if command.name == "estimate":
+    if command.name in ("estimate", "check"):
         platforms.leave_accelerators_alone()
     unpack_carried_files()
     hosts.join_job(preemptible=command.name in ("train", "sweep"))
@@ -174,10 +175,13 @@ def estimate(flags: Any, overrides: Overrides) -> str:
 
 
 def check(flags: Any, overrides: Overrides) -> str:
-    from fashion_its.studies.checker import check_named_metric
+    from fashion_its.studies.checker import check_config
 
-    config = load_config("paper", {"model.metric": flags.metric} | overrides)
-    return "\n".join(f"ok  {name}" for name in check_named_metric(config))
+    keys = {key.partition(".")[2]: key for key in OPTIONS_OF}
+    named = {keys[part]: name for part, name in _given(flags, *keys).items()}
+    if not named:
+        raise InputError(f"check needs one of --{', --'.join(keys)}.")
+    return "\n".join(f"ok  {name}" for name in check_config(flags.config, named | overrides, named))
 
 
 def stage(flags: Any, overrides: Overrides) -> str:

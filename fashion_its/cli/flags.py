@@ -144,9 +144,15 @@ COMMANDS: dict[str, tuple[str, tuple[str, ...], dict[str, tuple[Any, str]]]] = {
         },
     ),
     "check": (
-        "Try a metric for padding, order, gradients, tiling and sharding.",
-        ("model.options.",),
-        {"metric": (REQUIRED, "a metric's name, module:Class or file.py:Class")},
+        "Try plug-ins for common faults, and train with them for a few steps.",
+        ("model.", "train."),
+        {
+            **{
+                part: ("", f"the {part}'s name, module:Class or file.py:Class")
+                for part in ("metric", "encoder", "objective", "sampler")
+            },
+            "config": ("paper", "the preset or file that gives the other parts"),
+        },
     ),
     "stage": (
         "Copy the pretrained weights to a folder, for hosts with no network.",

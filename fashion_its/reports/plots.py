@@ -73,7 +73,7 @@ def lines(panels: Sequence[Panel]) -> str:
                 handles[line.name] = _draw(axes, line, colours[line.name])
             for name, level in panel.levels.items():
                 axes.axhline(level, color=_NEUTRAL, linewidth=0.8, linestyle=(0, (4, 3)), zorder=1)
-                place = {"xycoords": ("axes fraction", "data"), "ha": "right", "va": "bottom"}
+                place: Any = {"xycoords": ("axes fraction", "data"), "ha": "right", "va": "bottom"}
                 axes.annotate(shortened(name), (1, level), color=_NEUTRAL, fontsize=8, **place)
             if panel.ring:
                 axes.scatter(*panel.ring, s=170, facecolors="none", edgecolors=_INK, zorder=4)
@@ -94,8 +94,10 @@ def _draw(axes: Axes, line: Line, colour: str) -> Any:
         axes.vlines(x, low, high, color=colour, linewidth=1)
     else:
         axes.fill_between(x, low, high, color=colour, alpha=0.13, linewidth=0)
-    for label, *point in zip(line.labels, line.x, line.y, strict=False):
-        axes.annotate(label, point, (4, -9), textcoords="offset points", color=colour, fontsize=7.5)
+    for label, left, up in zip(line.labels, line.x, line.y, strict=False):
+        axes.annotate(
+            label, (left, up), (4, -9), textcoords="offset points", color=colour, fontsize=7.5
+        )
     return axes.plot(x, y, color=colour, marker=marker, markersize=4, linestyle=style)[0]
 
 

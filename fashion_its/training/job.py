@@ -51,6 +51,8 @@ class Job:
         """
         train, self.is_shared = config.train, features.interactions is not None
         self.config, self.features = config, features
+        self.inputs: PostFeatures
+        self.training_inputs: PostFeatures  # by a fit that has not seen all owners
         self.order = order_of(features) if order is None else order
         if split is None:
             self.posts = recipe.split_posts(features, config)

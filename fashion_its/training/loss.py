@@ -4,7 +4,7 @@ Each device encodes the posts that it holds. Encoded sets travel to the device t
 """
 
 import dataclasses
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -149,7 +149,7 @@ class Loss:
         history, positives, negatives = map(joined, zip(*map(delivered, encoded), strict=True))
         in_history, is_positive, is_negative = jnp.split(mask, cuts, axis=1)
         rng = fold_in(batch.rng, _PROFILE, rows)
-        ages = () if batch.ages is None else jnp.unstack(batch.ages[rows], axis=2)
+        ages: Any = () if batch.ages is None else jnp.unstack(batch.ages[rows], axis=2)
         histories = History(history, in_history, batch.owners[rows], rng, *ages)
         is_positive &= is_real[:, None]
         labels = histories.owner[:, None] if index.items is None else batch.positives[rows]

@@ -83,7 +83,8 @@ def test_log_q_is_the_rate_at_which_posts_become_negatives():
         index.rows
     ]
     rates = np.bincount(index.owners, uses) / index.counts / uses.mean()
-    expected = np.exp(sampler.log_q(index, np.arange(len(index.counts))))
+    first, firsts = jax.tree.map(lambda x: x[0], drawn), index.rows[index.starts]
+    expected = np.exp(sampler.log_q(index, first, firsts, np.arange(len(index.counts))))
     np.testing.assert_allclose(rates, expected, rtol=0.3)
 
 

@@ -64,7 +64,8 @@ def test_log_q_follows_popularity(job, by_post):
     sampler = Sampler(32, 3, 4, "mixed", by_post=by_post)
     drawn = draws(sampler, index, steps=2000)
     uses = np.bincount([*drawn.positives.ravel(), *drawn.pool.ravel()])[index.items]
-    expected = np.exp(sampler.log_q(index, index.items))
+    first = jax.tree.map(lambda x: x[0], drawn)
+    expected = np.exp(sampler.log_q(index, first, index.items, index.items))
     assert expected.max() > 5 * expected.min()
     np.testing.assert_allclose(uses / uses.mean(), expected, rtol=0.25)
 

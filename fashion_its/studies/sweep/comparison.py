@@ -96,7 +96,7 @@ def compare(plan: Plan, finished: Finished) -> Comparison:
     measured = [row for row in variants if lead in row.values]
     best = max(measured, key=lambda row: row.values[lead].value, default=None)
     for row in measured:
-        row.from_best = best and _difference(lead, row, best)
+        row.from_best = _difference(lead, row, best or row)
     return Comparison(rows, names, lead, best)
 
 

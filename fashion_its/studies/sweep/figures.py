@@ -94,7 +94,7 @@ class Figures:
                 labels = [_rounded(self._position(row)) if against else "" for row in rows]
                 lines += [line._replace(labels=labels)] * bool(rows)
             cheapest = self.comparison.cheapest(cost)
-            ring = cheapest and (cheapest.costs[cost], cheapest.values[lead].value)
+            ring = (cheapest.costs[cost], cheapest.values[lead].value) if cheapest else None
             panels += [Panel(measure_label(lead), label, lines, self._levels(lead), ring)] * bool(
                 lines
             )
