@@ -37,11 +37,16 @@ class Index(NamedTuple):
         return self.rows if self.items is None else self.items
 
     def has(
-        self, owners: Int[Array, " sets"], labels: Int[Array, " posts"], capacity: int = 0
+        self,
+        owners: Int[Array, " sets"],
+        labels: Int[Array, " posts"],
+        capacity: int = 0,
+        distinct: bool = False,
     ) -> Bool[Array, "sets posts"]:
         """Whether each of these owners has each of these posts.
 
         A `capacity` for all their items spares a loop of unknown length, at which a GPU waits.
+        `distinct` labels spare a pass over the result.
         """
         if self.items is None:
             return owners[:, None] == labels
@@ -66,6 +71,8 @@ class Index(NamedTuple):
         marks = (
             mark(0, marks) if capacity else jax.lax.fori_loop(0, -(-ends[-1] // size), mark, marks)
         )
+        if distinct:
+            return marks
         first_use = columns.at[labels].get(mode="fill", fill_value=nowhere)
         return marks.at[:, first_use].get(mode="fill", fill_value=False)
 

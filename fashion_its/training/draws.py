@@ -6,6 +6,7 @@ by the Gumbel-max trick. The draws' gradients, each weighted by its stratum's sh
 are then an unbiased estimate, and the loss itself is exact.
 """
 
+import math
 from typing import NamedTuple
 
 import jax
@@ -19,7 +20,7 @@ from fashion_its.runtime.rng import fold_in
 
 class Draws(NamedTuple):
     totals: Float[Array, "sets strata"]  # log Σ exp s
-    keys: Float[Array, "sets strata"]  # the highest score with Gumbel noise
+    keys: Float[Array, "sets strata"]  # the highest log-sum-exp of a few scores, with Gumbel noise
     chosen: Int[Array, "sets strata"]  # the place that had it in this device's pool, or -1
     counts: Int[Array, "sets strata"]  # of negatives
 
@@ -40,15 +41,21 @@ class Draws(NamedTuple):
         rng: UInt32[Array, " sets"],
     ) -> "Draws":
         """With a tile of the pool that starts at `first`. Each run of it goes to one stratum."""
-        sets, strata = self.totals.shape
-        padding = ((0, 0), (0, -scores.shape[1] % strata))
-        scores, mask = (jnp.pad(x, padding).reshape(sets, strata, -1) for x in (scores, mask))
-        places = first + jnp.arange(scores[0].size).reshape(strata, -1)
-        keys = jnp.where(mask, scores + _gumbel(rng[:, None, None] + fold_in(places)), EXCLUDED)
-        best, chosen = keys.max(axis=2), places[:, 0] + keys.argmax(axis=2)
-        totals = jax.nn.logsumexp(jnp.where(mask, scores, EXCLUDED), axis=2)
+        strata = self.totals.shape[1]
+        scores, mask = (
+            _folded(jnp.where(mask, scores, EXCLUDED), strata, EXCLUDED),
+            _folded(mask, strata, False),
+        )
+        starts, run = first + jnp.arange(strata) * scores.shape[2], scores.shape[2]
+        # Noise for every score would cost more than the scores do. So a run is laid out as a
+        # square, and the draw picks a column by its total, and then a row.
+        square = _folded(scores, math.isqrt(run), EXCLUDED)
+        columns, seeds = jax.nn.logsumexp(square, axis=2), fold_in(rng[:, None], starts)
+        best, column = _drawn(columns, fold_in(seeds, 0))
+        within = jnp.take_along_axis(square, column[..., None, None], axis=3)[..., 0]
+        chosen = starts + _drawn(within, fold_in(seeds, 1))[1] * square.shape[3] + column
         return Draws(
-            jnp.logaddexp(self.totals, totals),
+            jnp.logaddexp(self.totals, jax.nn.logsumexp(columns, axis=2)),
             jnp.maximum(self.keys, best),
             jnp.where(best > self.keys, chosen, self.chosen),
             self.counts + mask.sum(axis=2),
@@ -69,6 +76,16 @@ class Draws(NamedTuple):
         return total + (weights * (scores - jax.lax.stop_gradient(scores))).sum(axis=1)
 
 
-def _gumbel(counters: UInt32[Array, "*pairs"]) -> Float[Array, "*pairs"]:
-    uniform = ((fold_in(counters) >> 9).astype(jnp.float32) + 0.5) * 2.0**-23
-    return -jnp.log(-jnp.log(uniform))
+def _folded(values: Array, parts: int, padding: float) -> Array:
+    """With the last axis cut into equal runs."""
+    spare = [(0, 0)] * (values.ndim - 1) + [(0, -values.shape[-1] % parts)]
+    return jnp.pad(values, spare, constant_values=padding).reshape(*values.shape[:-1], parts, -1)
+
+
+def _drawn(
+    logits: Float[Array, "sets strata options"], seeds: UInt32[Array, "sets strata"]
+) -> tuple[Float[Array, "sets strata"], Int[Array, "sets strata"]]:
+    """The highest logit with Gumbel noise, and its place."""
+    bits = fold_in(seeds[..., None], jnp.arange(logits.shape[2]))
+    keys = logits - jnp.log(-jnp.log(((bits >> 9).astype(jnp.float32) + 0.5) * 2.0**-23))
+    return keys.max(axis=2), keys.argmax(axis=2)

@@ -175,8 +175,8 @@ class Loss:
         rows, labels = (
             jnp.append(x, -1).at[places].get(mode="clip") for x in (batch.pool, batch.pool_labels)
         )
-        is_mined = self.sampler.hard
-        return Marks(labels, None if is_mined else self.sampler.log_q(index, batch, rows, labels))
+        log_q = None if self.sampler.hard else self.sampler.log_q(index, batch, rows, labels)
+        return Marks(labels, log_q, distinct=self.sampler.weigher is None)
 
     def _positives_as_negatives(
         self, variables: Variables, index: Index, batch: BatchIndices, sets: Sets, any_post: Array

@@ -27,7 +27,6 @@ from fashion_its.training.placement import Capacity, Placement
 
 Fetched = dict[str, Stored]  # the dense rows of the anchors and the pool, if the host holds them
 Words = tuple[WordCapacity, ...]
-Labels = Int[Array, " posts"]  # as `Index` has them; -1 for padding
 _TILES_KEPT = 8
 
 
@@ -46,11 +45,14 @@ class Posts(NamedTuple):
         return tuple(x.astype(jnp.float32) if x.dtype == jnp.bfloat16 else x for x in parts), needed
 
 
-class Marks(NamedTuple):
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True)
+class Marks:
     """What the loss needs of negatives, beside their scores."""
 
-    labels: Labels
-    log_q: Float[Array, " posts"] | None
+    labels: Int[Array, "*posts"]  # as `Index` has them; -1 for padding
+    log_q: Float[Array, "*posts"] | None
+    distinct: bool = dataclasses.field(default=False, metadata={"static": True})
 
 
 class Encoded(NamedTuple):
@@ -139,7 +141,8 @@ class SharedNegatives:
         """All sets against some posts, and which of those count: none of an owner's own do."""
         variables, sets = held
         scores = method.scores(variables, sets.profiles, posts, rng=sets.rng)
-        is_own = self.index.has(sets.owners, marks.labels, *self.placement.capacity.owned)
+        capacity = sum(self.placement.capacity.owned)
+        is_own = self.index.has(sets.owners, marks.labels, capacity, marks.distinct)
         return scores if marks.log_q is None else scores - marks.log_q, (
             marks.labels >= 0
         ) & ~is_own

@@ -24,6 +24,15 @@ def test_a_stratum_draws_each_negative_as_often_as_its_softmax_says():
     np.testing.assert_allclose(np.bincount(draws.chosen.ravel()) / sets, expected, atol=0.012)
 
 
+def test_a_long_run_is_drawn_from_as_its_softmax_says_too():
+    sets, weights = 40_000, np.arange(1, 12, dtype=np.float32) * (np.arange(11) != 5)
+    scores, rng = np.log(np.tile(weights + (weights == 0), (sets, 1))), jax.random.key(0)
+    mask = np.tile(weights > 0, (sets, 1))
+    draws = Draws.empty(sets, 1).add(scores, mask, np.int32(0), jax.random.bits(rng, (sets,)))
+    shares = np.bincount(draws.chosen.ravel()) / sets
+    np.testing.assert_allclose(shares, weights / weights.sum(), rtol=0.12)
+
+
 @pytest.mark.parametrize(
     ("devices", "changes"),
     [

@@ -47,31 +47,24 @@ def literal_log_q(job, step):
 
 def literal_loss(encoded, job, batch, bank):
     train, log_q, losses = job.config.train, literal_log_q(job, int(batch.step)), []
-    for owner, history, (positive,) in zip(
-        batch.owners, batch.history, batch.positives, strict=True
-    ):
-        mean, own = (
-            encoded[history[history >= 0]].mean(0),
-            job.index.rows[job.index.owners == owner],
-        )
+    in_batch = [(batch.positives[:, 0], encoded)] * (train.negative_source != "shared")
+    for owner, history, (sought,) in zip(batch.owners, batch.history, batch.positives, strict=True):
+        shares = (history >= 0) / (history >= 0).sum()
+        mean, own = shares @ encoded[history], job.index.rows[job.index.owners == owner]
 
-        def scores(vectors, mean=mean):
-            return -((vectors - mean) ** 2).sum(-1)
+        def scores(rows, table, log_q, mean=mean, own=own):
+            distances = ((table[rows] - mean) ** 2).sum(-1)
+            return jnp.where(np.isin(rows, own), -np.inf, -distances - log_q[rows])
 
-        pool = batch.pool[~np.isin(batch.pool, own)]
+        rivals = [scores(batch.pool, encoded, log_q)]
         if train.hard_negatives:
-            rivals = [jnp.sort(scores(encoded[pool]))[-train.hard_negatives :]]
-        else:
-            rivals = [scores(encoded[pool]) - log_q[pool]]
-        in_batch = [(batch.positives[:, 0], encoded)] * (train.negative_source != "shared")
-        for rows, table in [*in_batch, *bank]:
-            rows = rows[~np.isin(rows, own)]
-            rivals.append(scores(table[rows]) - log_q[rows])
-        rivals, sought = jnp.concatenate(rivals), scores(encoded[positive])
+            rivals = [jnp.sort(scores(batch.pool, encoded, 0 * log_q))[-train.hard_negatives :]]
+        rivals = jnp.hstack(rivals + [scores(*some, log_q) for some in (*in_batch, *bank)])
+        positive = -((encoded[sought] - mean) ** 2).sum()
         if train.objective == "triplet":
-            losses.append(jnp.maximum(1 + rivals - sought, 0).mean())
+            losses.append(jnp.maximum(1 + rivals - positive, 0).mean())
         else:
-            losses.append(jax.nn.logsumexp(jnp.append(rivals, sought)) - sought)
+            losses.append(jax.nn.logsumexp(jnp.append(rivals, positive)) - positive)
     return sum(losses) / len(losses)
 
 
@@ -98,11 +91,11 @@ def test_steps_on_eight_devices_equal_the_literal_ones(changes):
     posts = host_batch(job.inputs, 0, len(job.inputs), {"tokens": 2048})
     encode = jax.jit(lambda params: job.method.encode({"params": params}, posts))
     params, bank = state.variables["params"], collections.deque(maxlen=job.sampler.memory_steps)
+    sample = jax.jit(job.sampler.sample)
     for step in range(STEPS):
-        batch, (encoded, pull_back) = one_batch(job, step), jax.vjp(encode, params)
-        loss, slope = jax.jit(jax.value_and_grad(lambda x, b=batch: literal_loss(x, job, b, bank)))(
-            encoded
-        )
+        batch = jax.device_get(sample(job.index, np.uint32(0), np.int32(step)))
+        encoded, pull_back = jax.vjp(encode, params)
+        loss, slope = jax.value_and_grad(literal_loss)(encoded, job, batch, bank)
         np.testing.assert_allclose(runner.advance(1).metrics.loss, loss, rtol=1e-4)
         params = jax.tree.map(lambda p, g: p - 0.5 * g, params, *pull_back(slope))
         bank.append((batch.positives[:, 0], np.asarray(encoded)))
