@@ -142,7 +142,11 @@ STUDIES = {
     "associations": Study(
         title="Brand associations (the poster's ablation)",
         config="pcd",
-        variants={"PCD1H": {"model.metric": "pcd1h"}, "PCD": {"model.metric": "pcd"}},
+        variants={
+            "PCD1H": {"model.metric": "pcd1h"},  # It trains on dot products, as released.
+            "PCD1H, cosine": _metric("pcd1h", cosine="always"),
+            "PCD": {"model.metric": "pcd"},
+        },
         maps=("PCD1H", "PCD"),
         cutoffs=(1, 5, 10, 20, 50, 100),
     ),

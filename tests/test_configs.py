@@ -8,7 +8,7 @@ from fashion_its import InputError
 from fashion_its.cli import flags
 from fashion_its.configs import load_config, loading
 from fashion_its.configs.settings import SETTINGS, Setting
-from fashion_its.studies.sweep import measuring
+from fashion_its.studies.sweep import trainings
 from fashion_its.training.logs import read_log
 from fashion_its.workdir.folder import Workdir
 from tests.program import run
@@ -133,5 +133,5 @@ def test_an_older_study_keeps_its_results(tmp_path, upgrade, monkeypatch):
     same |= {"config.train.steps": 0, "config.model.hidden": 4, "config.model.width": 4}
     printed = run("sweep", same, workdir=tmp_path / "out")
     upgrade()
-    monkeypatch.delattr(measuring, "train")
+    monkeypatch.delattr(trainings, "train")
     assert run("sweep", same, workdir=tmp_path / "out") == printed

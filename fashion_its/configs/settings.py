@@ -83,6 +83,7 @@ SETTINGS = {
     **{
         f"table.{name}": Setting(default, affects=Affects.NOTHING)
         for name, default in vars(TableOptions()).items()
+        if name != "other_columns"
     },
     "features.image": _choice("garments", "whole"),
     "features.photo_model": Setting(DINOV2),

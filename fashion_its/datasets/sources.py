@@ -123,7 +123,9 @@ def require_usable_options(source: Source, options: TableOptions, strict: bool =
     unused = [
         f"--config.table.{name}"
         for name, value in dataclasses.asdict(options).items()
-        if value and name != "latest_posts" and value != (used or {}).get(name)
+        if value
+        and name not in ("latest_posts", "other_columns")
+        and value != (used or {}).get(name)
     ]
     message = (
         f"{' and '.join(unused)} cannot be applied to {source}, which is not a table. "

@@ -48,7 +48,7 @@ def collect(source: str, batches: Iterable[Batch], columns: Columns, need_owner:
     cells.table = cells.table.rename(VECTORS, strict=False)
     for role, vectors in found.vectors.items():
         setattr(cells, role, vectors.finish())
-    if columns.of_catalogue:
+    if columns.keeps_others:
         cells.own = own_columns.grouped(raw.select("file", "row", "^=(?s).*$"), cells.origins)
     ids = [name for name, role in (found.named | found.likely).items() if role == "post_id"]
     return fold_variants(cells, raw.select(f":{name}" for name in ids))
@@ -73,7 +73,7 @@ class _Gathered:
         kept: dict[str, pl.Series] = {}
         for name, values in _flattened(batch.columns):
             role = self.named[name] = self._columns.role(name, nested=name not in batch.columns)
-            is_own = self._columns.of_catalogue and own_columns.is_kept(name, role)
+            is_own = self._columns.keeps_others and own_columns.is_kept(name, role)
             if is_own and len(values) and (text := own_columns.as_text(values)) is not None:
                 kept.setdefault(f"={name.strip()}", text)
             if role in VECTORS:

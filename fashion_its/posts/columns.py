@@ -51,7 +51,9 @@ class Columns:
         needs_one_of: Sequence[str] = CONTENT,
         photos: str = "",
         needs: Needs = Needs.CONTENT,
+        other_columns: bool = False,
     ) -> None:
+        self.keeps_others = not needs.owner or (other_columns and needs != Needs.OWNER_AND_ID)
         self.has_photo_folder = bool(photos)
         self._needs_one_of, self._needs = needs_one_of, needs
         self._mapped: dict[str, str] = {}
@@ -96,10 +98,6 @@ class Columns:
         )
         maps_text = self._mapped.get("title") or self._mapped.get("caption")
         return bool((own_names or maps_text) and chosen.keys() & CONTENT)
-
-    @property
-    def of_catalogue(self) -> bool:
-        return not self._needs.owner
 
     @property
     def takes_ids(self) -> bool:

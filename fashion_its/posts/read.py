@@ -57,7 +57,9 @@ def read_posts(
 def _read(name: str, source: object, options: TableOptions, needs: Needs) -> Posts:
     if needs == Needs.OWNER_AND_ID:
         options = replace(options, photos="")
-    columns = Columns(options.columns, photos=options.photos, needs=needs)
+    columns = Columns(
+        options.columns, photos=options.photos, needs=needs, other_columns=options.other_columns
+    )
     photos, need_owner = named_folder(options.photos), needs.owner
     if isinstance(source, str | os.PathLike):
         cells = choice.read_path(_existing(source), columns, options, need_owner)

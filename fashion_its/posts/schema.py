@@ -58,6 +58,7 @@ class TableOptions:
     photos: str = ""  # the folder that photos are looked for in
     latest_posts: int = 0  # keep this many posts of each owner; 0 keeps all
     max_fans: int = 0  # leave out owners with more fans; 0 keeps all
+    other_columns: bool = False  # no flag: keep them, as a catalogue's are, for a plug-in
 
     def __post_init__(self) -> None:
         if self.date_order not in ("", "dmy", "mdy"):

@@ -4,7 +4,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax.typing import ArrayLike
-from jaxtyping import Array, Bool, Float, Int, Num, UInt32
+from jaxtyping import Array, Bool, Float, Int, Shaped, UInt32
 
 from fashion_its.runtime.platforms import on_cpu
 
@@ -48,7 +48,7 @@ def permute(place: ArrayLike, size: ArrayLike, key: UInt32[Array, "..."]) -> Int
 
 
 def choices(
-    weights: Num[Array, " items"],
+    weights: Shaped[Array, " items"],
     allowed: Bool[Array, " items"],
     count: int,
     key: UInt32[Array, ""],

@@ -23,6 +23,7 @@ from fashion_its.models.method import Method
 from fashion_its.models.objectives import Objective
 from fashion_its.models.samplers import NegativeSampler
 from fashion_its.posts import TableOptions
+from fashion_its.runtime.columns import Columns
 from fashion_its.runtime.precision import compute_dtype
 from fashion_its.storage.hub import MINILM
 from fashion_its.store import splits
@@ -94,6 +95,7 @@ def load_features(
 ) -> PostFeatures:
     """The posts to train on, as a run that was begun under this format version reads them."""
     options = table_options(config, source, version)
+    options = dataclasses.replace(options, other_columns=bool(columns_read(config)))
     sources.require_usable_options(source, options)
     settings = feature_settings(pinned(config))
     features = sources.load_features(source, settings, options, items=items)
@@ -182,12 +184,17 @@ def check_names(config: Config) -> None:
     build_sampler(config)
 
 
-def columns_digest(config: Config, features: PostFeatures) -> str:
-    """Of the columns that plug-ins read, in whatever order the rows are; empty if none does."""
+def columns_read(config: Config) -> list[Columns]:
+    """Those of each plug-in that reads any."""
     readers = (build_method(config).metric, build_sampler(config))
-    if not any(each.reads_columns for each in readers):
+    return [each.reads_columns for each in readers if each.reads_columns]
+
+
+def columns_digest(config: Config, features: PostFeatures) -> str:
+    """Of their cells, in whatever order the rows are; empty if no column is read."""
+    digits = [column_values.digits(features.table, each) for each in columns_read(config)]
+    if not digits:
         return ""
-    digits = [column_values.digits(features.table, each.reads_columns) for each in readers]
     return str(identity.with_digits(features.column("content"), np.hstack(digits)).sum())
 
 

@@ -1,5 +1,6 @@
 """The model that a workdir holds, and posts as that model reads and encodes them."""
 
+import dataclasses
 import functools
 import hashlib
 import logging
@@ -90,6 +91,7 @@ class Trained:
         settings = self.modalities.settings
         word_vectors.carry(settings.word_vectors, source=self.workdir.path)
         sources.require_usable_options(source, options, strict=False)
+        options = dataclasses.replace(options, other_columns=bool(self.columns))
         features = sources.load_features(source, settings, options, needs, items)
         features = extract.as_computed(features, settings)
         if (

@@ -91,7 +91,7 @@ def test_the_associations_page_shows_every_evaluated_brand(home):
         assert text in page
 
 
-@pytest.mark.parametrize("name", [slow("mix"), "posterior", "cdl", "npr"])
+@pytest.mark.parametrize("name", [slow("mix"), "posterior", slow("cdl"), slow("npr")])
 def test_metrics_pass_the_checker(name):
     offered = {"owners": 3, "width": 32, "channels": (16, 13)}
     assert len(check_metric(registry.build("model.metric", name, {}, offered))) == 9

@@ -1,3 +1,4 @@
+import dataclasses
 import itertools
 
 import numpy as np
@@ -101,3 +102,26 @@ def test_the_character_baseline_equals_scikit_learns_tf_idf():
     sets = np.stack([vectors[rows].mean(0) for rows in trials.sets.ids.reshape(30, 5)])
     ours = protocols.summarise(run_baselines(trials, features, posts)["character TF-IDF"])
     assert ours == pytest.approx(measured(trials, sets @ vectors[trials.pool["at"]].T))
+
+
+def test_every_protocol_gives_the_measures_that_are_asked_for():
+    posts = timeline(from_posts(read_posts(posts_frame("owners=3,posts=4,image=0"))))
+    asked, held_out = ("recall@2", "precision@2", "ndcg@2", "mrr"), pl.col("age") < 2
+    of_sets = protocols.item_to_set_trials(posts, pl.lit(True), 10, 1)
+    of_brands = protocols.brand_trials(posts, held_out, ~held_out, authors=False)
+    second = 1 / np.log2(3)
+    for trials, scores, expected in (
+        (of_sets, [2, 3, 1], [[1, 0.5, second, 1 / 2], [1, 0.5, 1, 1], [0, 0, 0, 1 / 3]]),
+        (
+            of_brands,
+            [6, 1, 5, 2, 4, 3],
+            [
+                [0.5, 0.5, 1 / (1 + second), 1],
+                [0.5, 0.5, second / (1 + second), 1 / 2],
+                [0, 0, 0, 1 / 3],
+            ],
+        ),
+    ):
+        block = np.arange(3), np.tile(np.float32(scores), (3, 1))
+        found = dataclasses.replace(trials, asked=asked).run([block])
+        np.testing.assert_allclose(found.select(asked).to_numpy(), expected)

@@ -11,7 +11,7 @@ import pytest
 
 from fashion_its import InputError
 from fashion_its.features import caption_ngrams, ngrams
-from fashion_its.studies.sweep import measuring
+from fashion_its.studies.sweep import trainings
 from fashion_its.training.logs import read_log
 from fashion_its.workdir.folder import Workdir
 from tests.program import run, run_json
@@ -63,7 +63,7 @@ def test_a_version_1_run_of_a_table_keeps_its_scores_and_its_split():
 
 @pytest.mark.usefixtures("table_home")
 def test_a_version_1_study_keeps_its_results(monkeypatch):
-    monkeypatch.delattr(measuring, "train")
+    monkeypatch.delattr(trainings, "train")
     assert run("sweep", make_from_table.SWEEP) == Path("printed.txt").read_text()
 
 

@@ -1,15 +1,19 @@
-import numpy as np
+import dataclasses
+import json
+
+import jax
 import polars as pl
 import pytest
-from scipy import stats
 
+import fashion_its
 from fashion_its import InputError
-from fashion_its.studies.sweep import measuring
-from fashion_its.studies.sweep.comparison import estimate
+from fashion_its.datasets.synthetic import synthetic_posts
+from fashion_its.studies.sweep import trainings
 from fashion_its.studies.sweep.definition import built_in_studies, load_study
 from fashion_its.studies.sweep.plan import make_plan
 from fashion_its.studies.sweep.results import StudyFolder
-from tests.program import run
+from fashion_its.workdir.folder import Workdir
+from tests.program import assert_same_weights, run, run_json
 
 DATA = "synthetic:owners=24,posts=8,image=8,vocabulary=0"
 STUDY = """
@@ -40,7 +44,7 @@ def test_a_study_is_split_over_jobs_resumes_and_reports(tmp_path, monkeypatch):
     assert "<b>long" not in page
     assert 'src="http' not in page
 
-    monkeypatch.delattr(measuring, "train")
+    monkeypatch.delattr(trainings, "train")
     assert run("sweep", flags) == printed
     with pytest.raises(InputError, match="different study"):
         run("sweep", flags, {"config.train.steps": 11})
@@ -49,15 +53,71 @@ def test_a_study_is_split_over_jobs_resumes_and_reports(tmp_path, monkeypatch):
 @pytest.mark.parametrize("name", built_in_studies())
 def test_each_built_in_study_has_variants_to_compare(name, tmp_path):
     data, manifest = "synthetic:owners=30,posts=24", StudyFolder(tmp_path).manifest
-    plan = make_plan(load_study(name), data, "", {}, 1, 0, manifest)
+    study = dataclasses.replace(load_study(name), equal_compute=False)
+    plan = make_plan(study, data, "", {}, 1, 0, manifest)
     assert len(plan.variants) >= 2
     assert plan.study.reference in [variant.name for variant in plan.variants]
 
 
-def test_a_paired_interval_is_students():
-    ours, theirs = np.random.default_rng(0).random((2, 30, 3))
-    expected = stats.ttest_rel(ours.mean(1), theirs.mean(1)).confidence_interval()
-    assert estimate("recall@1", ours, theirs)[1:] == pytest.approx(tuple(expected))
+def test_a_folder_keeps_the_meaning_of_its_built_in_study():
+    older = {"variants": {"m = 50": {}}}
+    assert load_study("negatives", older).reference == "m = 50"
+    stored = json.loads(json.dumps(vars(load_study("set_size")) | {"title": "As it was"}))
+    assert load_study("metrics", older | {"built_in": {"metrics": stored}}).title == "As it was"
+
+
+TUNED = """
+def get_study():
+    return {
+        "config": "quick",
+        "shared": {"train.steps": 8, "train.eval_every": 4, "train.log_every": 4,
+                   "train.batch_size": 16, "train.gradient": "full", "model.width": 8},
+        "variants": {"many": {"train.negatives": 64}, "few": {"train.negatives": 16}},
+        "baselines": "many", "against": "train.negatives", "costs": True,
+        "rates": [1e-6, 1], "equal_compute": True,
+    }
+"""
+
+
+@pytest.mark.slow
+def test_a_study_tunes_matches_compute_and_keeps_its_models(tmp_path, monkeypatch):
+    (tmp_path / "study.py").write_text(TUNED)
+    posts, out = synthetic_posts("synthetic:owners=300,posts=9,items=200,image=0"), tmp_path / "out"
+    is_latest = pl.col("time") == pl.col("time").max().over("owner")
+    posts.table.select("post_id", "title", "hashtags").write_parquet(tmp_path / "items.parquet")
+    for name, rows in {"bought": ~is_latest, "later": is_latest}.items():
+        posts.interactions.filter(rows).drop("split").write_csv(tmp_path / f"{name}.csv")
+    flags = {"study": tmp_path / "study.py", "workdir": out, "seeds": 2}
+    flags |= {"data": tmp_path / "bought.csv", "items": tmp_path / "items.parquet"}
+    run("sweep", flags, targets=tmp_path / "later.csv")
+    many, few, longer = pl.read_csv(out / "results.csv").tail(3).rows(named=True)
+    assert {many["learning rate"], few["learning rate"], longer["learning rate"]} == {0.03}
+    assert (longer["variant"], few["steps"], many["owners"]) == ("few, equal FLOPs", 8, 300)
+    assert longer["GFLOP"] == pytest.approx(many["GFLOP"], rel=0.05)
+    assert longer["GFLOP"] > 2 * few["GFLOP"]
+    page = (out / "report.html").read_text()
+    for text in ("the cheapest that is level", "--seeds=2", f"jax {jax.__version__}", "8 x cpu"):
+        assert text in page
+
+    runs = pl.read_csv(out / "runs.csv")
+    assert len(list(out.glob("runs/*/tensorboard/events*"))) >= 9
+    assert {path.parent for path in out.glob("runs/*/model.safetensors")} == {
+        out / model for model in runs["model"]
+    }
+    assert not list(out.glob("runs/*/checkpoints"))
+    last = runs.row(-1, named=True)
+    again = run_json("evaluate", workdir=out / last["model"], targets=tmp_path / "later.csv", at=3)
+    assert again["mrr"] == pytest.approx(last["mrr"])
+    # It went on from the shorter run, and is what an unbroken one would be.
+    config = Workdir(out / last["model"]).describe().config
+    fashion_its.train(flags["data"], tmp_path / "whole", items=flags["items"], config=config)
+    assert_same_weights(out / last["model"], tmp_path / "whole")
+
+    monkeypatch.delattr(trainings, "train")
+    run("sweep", flags, targets=tmp_path / "later.csv", measures="Recall@3,precision@7")
+    assert pl.read_csv(out / "runs.csv")["recall@3"][-1] == pytest.approx(again["recall@3"])
+    with pytest.raises(InputError, match="'map@5' is no measure"):
+        run("sweep", flags, measures="map@5")
 
 
 METRIC = """

@@ -59,7 +59,7 @@ def parquet_batches(path: Path, columns: Columns) -> Iterator[Batch]:
                 for column in file.schema_arrow
                 if columns.role(column.name)
                 or _TELLING_TYPE.search(str(column.type))
-                or (columns.of_catalogue and not re.search("list", str(column.type)))
+                or (columns.keeps_others and not re.search("list", str(column.type)))
             ]
             # Rows that hold photos are read a few at a time.
             rows_that_fit = BATCH_BYTES * file.metadata.num_rows // path.stat().st_size

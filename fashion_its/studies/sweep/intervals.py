@@ -53,16 +53,24 @@ def estimate(name: str, values: Values, minus: Values | None = None) -> Estimate
         covariance = np.atleast_2d(np.cov(resampled.T))
     else:
         covariance = np.atleast_2d(np.cov(gaps.T)) / owners
-    of_owners, of_seeds = covariance.mean(), 0.0
-    if seeds > 1:  # The seeds' means differ partly by the rest, which `of_owners` holds already.
-        of_rest = (covariance.diagonal().mean() - of_owners) / (seeds - 1)
-        of_seeds = means.var(ddof=1) / seeds - of_rest
-    half = _half_width(of_owners, owners, of_seeds, seeds)
+    half = _half_width(covariance, owners, means)
     least, most = (-np.inf, np.inf) if name == MEDIAN_RANK else (0 if minus is None else -1, 1)
     return Estimate(value, max(value - half, least), min(value + half, most), seeds > 1)
 
 
-def _half_width(of_owners: float, owners: int, of_seeds: float, seeds: int) -> float:
-    """Banerjee's: each variance has its own quantile. Satterthwaite's needs more seeds."""
-    quantiles = stdtrit([owners - 1, max(seeds - 1, 1)], 0.975)
-    return float(np.sqrt(quantiles**2 @ np.maximum([of_owners, of_seeds], 0)))
+def _half_width(
+    covariance: Float[np.ndarray, "seeds seeds"], owners: int, means: Float[np.ndarray, " seeds"]
+) -> float:
+    """Banerjee's, in which each variance has its own quantile. `covariance` is that of the seeds'
+    `means`, if other owners were drawn.
+    """
+    seeds, of_owners = len(means), max(covariance.mean(), 0)
+    for_owners = stdtrit(owners - 1, 0.975)
+    if seeds == 1:
+        return float(for_owners * np.sqrt(of_owners))
+    # The means differ partly by the rest, which `of_owners` holds already. Taking all of that away
+    # would too often leave nothing of a few seeds' variance; this share keeps false alarms near 5%.
+    for_seeds = stdtrit(seeds - 1, 0.975)
+    of_rest = (covariance.diagonal().mean() - of_owners) / (seeds - 1)
+    of_seeds = max(means.var(ddof=1) / seeds - of_rest * for_owners / for_seeds, 0)
+    return float(np.sqrt(for_owners**2 * of_owners + for_seeds**2 * of_seeds))

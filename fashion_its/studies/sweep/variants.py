@@ -81,7 +81,7 @@ def with_features(
     variants, stored = [], manifest["variants"]
     for name, (final, training, source, sets_size) in configs.items():
         wanted = recipe.feature_settings(source), recipe.table_options(source)
-        if (key := fingerprint(wanted)) not in loaded:
+        if (key := fingerprint(wanted, bool(recipe.columns_read(source)))) not in loaded:
             features = recipe.load_features(data, source, manifest["begun_under"], items or None)
             loaded[key] = features, data_digest(features)
         settings = flatten(final) | {"data": loaded[key][1]}
