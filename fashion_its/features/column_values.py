@@ -19,10 +19,13 @@ def require(features: PostFeatures, columns: Columns) -> None:
         if kind not in (float, str):
             raise InputError(f"reads_columns gives {quoted(name)} as {kind}; give float or str.")
         if name_key(name) not in cells:
+            shared = " An item that owners share needs one value in all its rows, or --items."
             raise InputError(
                 f"The model reads the column {quoted(name)}, which {features.source} lacks. Add "
                 "it, with empty cells where the value is not known. Beside its posts, the table "
                 f"has these: {listed(column.name for column in cells.values())}."
+                + shared
+                * (features.interactions is not None)
             )
 
 
@@ -39,11 +42,15 @@ def digits(table: pl.DataFrame, columns: Columns) -> Int8[np.ndarray, "posts dig
     return packed(values(table, columns)) if columns else np.zeros((len(table), 0), np.int8)
 
 
-def attached(inputs: PostFeatures, table: pl.DataFrame, columns: Columns) -> PostFeatures:
-    """An encoder's `inputs`, with the columns that are to follow each post's vector."""
+def attached(inputs: PostFeatures, posts: PostFeatures, columns: Columns) -> PostFeatures:
+    """`inputs`, with the columns of the same `posts` that are to follow each one's vector.
+
+    Any that `posts` has already are kept: what 1.299 means may depend on the table's other rows.
+    """
     if not columns:
         return inputs
-    return inputs.replace(dense=inputs.dense | {DENSE_NAME: digits(table, columns)})
+    found = posts.dense[DENSE_NAME] if DENSE_NAME in posts.dense else digits(posts.table, columns)
+    return inputs.replace(dense=inputs.dense | {DENSE_NAME: found})
 
 
 def _cells(table: pl.DataFrame) -> dict[str, pl.Series]:

@@ -74,7 +74,7 @@ class Job:
         sizes = (len(self.owners), self.width, self.fitted, bool(self.order))
         self.method = Method(encoder, metric or recipe.build_method(config, *sizes).metric)
         self.inputs, self.training_inputs = (
-            column_values.attached(inputs, features.table, self.method.metric.reads_columns)
+            column_values.attached(inputs, features, self.method.metric.reads_columns)
             for inputs in (self.inputs, self.training_inputs)
         )
         self.encoded_width = self.width + self.method.column_digits

@@ -10,7 +10,7 @@ import polars as pl
 from fashion_its.configs import Config
 from fashion_its.datasets import sources, synthetic
 from fashion_its.errors import InputError
-from fashion_its.features.arrays import PostFeatures
+from fashion_its.features.arrays import GIVEN, PostFeatures
 from fashion_its.features.identity import data_digest
 from fashion_its.runtime import hosts, platforms
 from fashion_its.storage import files, locks
@@ -73,6 +73,7 @@ def train(
         items=os.fspath(files.locate(items)) if is_named and items else "",
         is_shared=job.is_shared,
         order=job.order,
+        saw_photos=not config.model.images and features.settings.image not in ("", GIVEN),
         columns=recipe.columns_digest(config, features),
     )
     first = warm_start(job, older) if older else None

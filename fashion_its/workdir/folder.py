@@ -53,6 +53,8 @@ class Description:
     is_shared: bool = False  # whether owners share items
     order: str = ""  # see `timeline.order_of`
     columns: str = ""  # a digest of those that plug-ins read
+    # True if `digest` knows photos by their content though the model reads none, as in a study.
+    saw_photos: bool = False
 
     def differences(self, other: "Description") -> list[str]:
         """Why the recipe of `other` cannot continue this run."""

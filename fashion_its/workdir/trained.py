@@ -89,6 +89,9 @@ class Trained:
     ) -> PostFeatures:
         """Any posts, with the features that this model was trained on."""
         settings = self.modalities.settings
+        if self.description.saw_photos and sources.is_named(source) and source == self.data:
+            photos = {key: self.config.features[key] for key in ("image", "label_maps")}
+            settings = dataclasses.replace(settings, **photos)
         word_vectors.carry(settings.word_vectors, source=self.workdir.path)
         sources.require_usable_options(source, options, strict=False)
         options = dataclasses.replace(options, other_columns=bool(self.columns))
@@ -100,6 +103,7 @@ class Trained:
             and not features.table.select(is_empty().all()).item()
         ):
             column_values.require(features, self.columns)
+        features = column_values.attached(features, features, self.columns)
         if self.description.begun_under == 1:
             return identity.as_version_1(features)
         if self.modalities.image_width and self.modalities.image_dtype == "bfloat16":
@@ -153,7 +157,7 @@ class Trained:
 
     def inputs(self, features: PostFeatures) -> PostFeatures:
         inputs = self._transform.transform(self.modalities.select(features), self.fitted)
-        return column_values.attached(inputs, features.table, self.columns)
+        return column_values.attached(inputs, features, self.columns)
 
     def readable(self, posts: pl.DataFrame) -> pl.Series:
         """Whether each post has anything that the model reads."""

@@ -94,7 +94,7 @@ def test_the_associations_page_shows_every_evaluated_brand(home):
 @pytest.mark.parametrize("name", [slow("mix"), "posterior", slow("cdl"), slow("npr")])
 def test_metrics_pass_the_checker(name):
     offered = {"owners": 3, "width": 32, "channels": (16, 13)}
-    assert len(check_metric(registry.build("model.metric", name, {}, offered))) == 9
+    assert len(check_metric(registry.build("model.metric", name, {}, offered))) == 10
 
 
 def test_a_brand_is_given_its_held_out_posts_but_none_that_was_trained_on(home):

@@ -59,3 +59,13 @@ def test_photos_that_are_downloaded_later_are_found(home, tmp_path):
     table = recommender.features(tmp_path / "t.csv").table
     assert table["has_image"].all()
     assert table["photo"].n_unique() == 2
+
+
+@pytest.mark.slow
+def test_a_studys_model_of_text_alone_is_served_beside_the_photos(home, tmp_path):
+    variants = {"text": {"model.images": False}}
+    (tmp_path / "study.py").write_text(f"def get_study(): return {{'variants': {variants}}}")
+    flags = {"config": "quick", "config.train.steps": 0, "seeds": 1, "folds": 0}
+    run("sweep", flags, study=tmp_path / "study.py", data=home / "posts.csv", workdir=tmp_path)
+    (workdir,) = tmp_path.glob("runs/text-*")
+    assert len(Recommender.load(workdir).recommend([{"title": "coat"}], top=5)) == 5

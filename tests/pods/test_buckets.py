@@ -78,6 +78,17 @@ def test_a_version_1_run_in_a_bucket_resumes(bucket, tmp_path):
     assert [path.name for path in (workdir / "checkpoints").iterdir()] == ["step_6"]
 
 
+@pytest.mark.slow
+def test_a_study_in_a_bucket_goes_on_from_its_shorter_run(tmp_path, caplog):
+    variants = {str(steps): {"train.steps": steps} for steps in (10, 20)}
+    (tmp_path / "study.py").write_text(f"def get_study(): return {{'variants': {variants}}}")
+    flags = {"study": tmp_path / "study.py", "seeds": 1, "folds": 0, "workdir": "gs://bucket/study"}
+    with caplog.at_level("INFO", "fashion_its"):
+        run("sweep", TINY, flags, data="synthetic:owners=20,posts=8,image=8,vocabulary=0")
+    assert "Resuming from step 10." in caplog.text
+    assert files.locate("gs://bucket/study/report.html").exists()
+
+
 def test_a_live_lease_keeps_a_second_run_out_and_a_dead_one_does_not():
     folder = files.locate("gs://bucket/busy")
     with locks.exclusive(folder), pytest.raises(InputError, match="Another run"):

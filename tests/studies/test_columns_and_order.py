@@ -107,6 +107,9 @@ def test_a_metric_reads_columns_in_training_and_in_serving(tmp_path, plug_ins, e
     assert scores(catalogue) == {"b": -1, "a": -12.75, "c": -999.75}
     assert scores(catalogue, ["a"]) == {"b": -14, "c": -999.75}
     assert scores(recommender.catalogue(shop.with_columns(price=20)))["b"] == 0
+    german = shop.with_columns(price=pl.Series(["7", "1.020", "12,50"]))
+    recommender.catalogue(german[2])  # Alone, the rest would not show what 1.020 means.
+    assert scores(recommender.catalogue(german))["b"] == -1000
     catalogue.update([{"post_id": "c", "price": 18}, {"post_id": "a", "title": "wool hat"}])
     assert scores(catalogue) == {"b": -1, "c": -1.75, "a": -12.75}
     assert len(recommender.embed(shop)["vector"][0]) == recommender.model.description.width

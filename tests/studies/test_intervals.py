@@ -66,3 +66,7 @@ def test_the_verdict_names_the_cheapest_that_is_not_behind():
     _, by_flops, by_seconds = Comparison(rows, ["mrr"], "mrr", rows[0]).verdict
     assert "“some”: -0.0050 (-0.0150 to +0.0050), for 10% of its FLOPs" in by_flops
     assert by_seconds.endswith("is itself.")
+    older = [row("all", 0, 100, 9), row("some", -0.005, 10, 3)]  # whose results have no FLOPs
+    for each in older:
+        del each.results[0].costs["GFLOP"]
+    assert "for 33% of its seconds." in Comparison(older, ["mrr"], "mrr", older[0]).verdict[1]

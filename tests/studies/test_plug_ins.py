@@ -33,7 +33,7 @@ def test_the_doc_page_runs():
         command = flags.parse(shlex.split(line)[1:])
         text = getattr(commands, command.name)(command.flags, command.overrides)
         printed[command.name].append(len(text.splitlines()))
-    assert (printed["check"], printed["recommend"]) == ([9, 9, 4, 2], [7])
+    assert (printed["check"], printed["recommend"]) == ([10, 10, 4, 2], [7])
     assert (weights(Path("runs/soft"))["params/metric/scale"] != 1).any()
     assert weights(Path("runs/hinge"))["params/metric/of_query/output/kernel0"].any()
     assert "params/encoder/Dense_2/kernel" in weights(Path("runs/mean"))
@@ -51,7 +51,7 @@ def test_the_doc_page_runs():
     ids=lambda name: name.rpartition(":")[2],
 )
 def test_the_examples_pass_the_checks_as_plug_ins(name):
-    assert run("check", metric=name).count("ok  ") == 9
+    assert run("check", metric=name).count("ok  ") == 10
 
 
 class Careless(Metric):
@@ -101,6 +101,9 @@ class Unready(Metric):
     def score(self, profile, queries):
         return queries @ profile
 
+    def explain(self, profile, queries):
+        return queries
+
     def penalty(self, history):
         return history.posts.sum(0)
 """
@@ -113,7 +116,7 @@ class Unready(Metric):
             {"encoder": "Normalised", "objective": "Hardest", "sampler": "Rare"},
             {"batch", "empty posts", "folding", "weights", "training"},
         ),
-        ({"metric": "Unready"}, {"training"}),
+        ({"metric": "Unready"}, {"serving", "training"}),
     ],
 )
 def test_faults_of_the_other_parts_and_of_training_alone_are_named(tmp_path, parts, faults):

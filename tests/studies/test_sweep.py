@@ -8,10 +8,11 @@ import pytest
 import fashion_its
 from fashion_its import InputError
 from fashion_its.datasets.synthetic import synthetic_posts
-from fashion_its.studies.sweep import trainings
-from fashion_its.studies.sweep.definition import built_in_studies, load_study
+from fashion_its.errors import DivergedError
+from fashion_its.studies.sweep import trainings, tuning
+from fashion_its.studies.sweep.definition import Study, built_in_studies, load_study
 from fashion_its.studies.sweep.plan import make_plan
-from fashion_its.studies.sweep.results import StudyFolder
+from fashion_its.studies.sweep.results import Result, StudyFolder
 from fashion_its.workdir.folder import Workdir
 from tests.program import assert_same_weights, run, run_json
 
@@ -114,10 +115,36 @@ def test_a_study_tunes_matches_compute_and_keeps_its_models(tmp_path, monkeypatc
     assert_same_weights(out / last["model"], tmp_path / "whole")
 
     monkeypatch.delattr(trainings, "train")
+    pl.read_parquet(flags["items"]).reverse().write_parquet(flags["items"])
     run("sweep", flags, targets=tmp_path / "later.csv", measures="Recall@3,precision@7")
     assert pl.read_csv(out / "runs.csv")["recall@3"][-1] == pytest.approx(again["recall@3"])
     with pytest.raises(InputError, match="'map@5' is no measure"):
         run("sweep", flags, measures="map@5")
+
+
+def test_a_run_that_diverged_is_not_measured_later(tmp_path, monkeypatch):
+    def diverging(*arguments, real=trainings.train, **named):
+        real(*arguments, **named)
+        raise DivergedError("The loss is not finite at step 9. More.")
+
+    (tmp_path / "study.py").write_text("def get_study(): return {'variants': {'a': {}}}")
+    flags = {"study": tmp_path / "study.py", "data": DATA, "workdir": tmp_path / "out", "seeds": 1}
+    flags |= {"config": "brandavg", "config.protocol": "item_to_set", "folds": 0}
+    with monkeypatch.context() as patch:
+        patch.setattr(trainings, "train", diverging)
+        assert "1 of 1 runs diverged" in run("sweep", flags)
+    assert "1 of 1 runs diverged" in run("sweep", flags, measures="mrr")
+
+
+def test_each_fold_chooses_its_own_rate(tmp_path):
+    folder, study = StudyFolder(tmp_path), Study({"a": {}}, config="quick", rates=(1, 3, 0.1))
+    plan = make_plan(study, DATA, "", {}, 2, 2, folder.manifest)
+    folder.begin(plan, "", study)
+    for trial in tuning.trials(plan, plan.variants[0]):
+        score = trial.training.train.learning_rate * (1 if trial.fold else -1)
+        folder.write(trial, Result(log=[{"validation/recall@1": score}]))
+    runs = tuning.tuned(plan, folder, plan.variants).runs
+    assert [run.training.train.learning_rate for run in runs] == [0.003, 0.003, 0.09, 0.09]
 
 
 METRIC = """

@@ -45,6 +45,7 @@ class Trial:
                 self._scores(self._set, self._queries, "exact_score")
             ),
             "bound: never below the score": self._bound,
+            "serving: explain and query_vector give None, or their shapes": self._serving,
             f"sharding: the same in a batch, in tiles, on {self.mesh.size} devices": self._sharding,
         }
 
@@ -122,6 +123,19 @@ class Trial:
         return bool(
             (method.scores(variables, envelope, self._queries, "bound") >= self._expected).all()
         )
+
+    def _serving(self) -> bool:
+        method, variables = self._method, self._variables
+
+        def extras() -> Any:
+            profiles = method.profiles(variables, self._set)
+            shares = method.each("explain", variables, profiles, self._queries[None])
+            return shares, method.each("query_vector", variables, profiles)
+
+        shapes = zip(
+            jax.eval_shape(extras), [(1, _SET_SIZE, _QUERIES), (1, self.width)], strict=True
+        )
+        return all(found is None or found.shape == wanted for found, wanted in shapes)
 
     def _sharding(self) -> bool:
         scorer = Scorer(self._method, self._variables, self.mesh, Tiling(16, 64, 16))

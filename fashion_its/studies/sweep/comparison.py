@@ -1,6 +1,7 @@
 """Each variant's measures, its differences from the reference and the best, and the verdict."""
 
 import dataclasses
+import statistics
 
 import numpy as np
 import polars as pl
@@ -22,7 +23,7 @@ class Row:
     table: pl.DataFrame  # a row for each owner and seed
     is_baseline: bool = False
     status: str = ""  # what kept runs from counting
-    rate: float | None = None  # of learning, if the study chose it
+    rate: float | None = None  # of learning, if the study chose it; the median over folds
     results: list[Result] = dataclasses.field(default_factory=list)  # that count
     values: dict[str, Estimate] = dataclasses.field(default_factory=dict)
     differences: dict[str, Estimate] = dataclasses.field(default_factory=dict)
@@ -77,9 +78,11 @@ class Comparison:
             if row is best or row.from_best is None:
                 sentences.append(f"{sentence}itself.")
                 continue
-            shares = [f"{row.costs[c] / best.costs[c]:.0%} of its {w}" for c, w in _PRICES.items()]
+            known = [cost for cost in _PRICES if cost in row.costs and best.costs.get(cost)]
+            shares = [f"{row.costs[c] / best.costs[c]:.0%} of its {_PRICES[c]}" for c in known]
             gap = "{:+.4f} ({:+.4f} to {:+.4f})".format(*row.from_best)
-            sentences.append(f"{sentence}“{row.name}”: {gap}, for {' and '.join(shares)}.")
+            price = f", for {' and '.join(shares)}" * bool(shares)
+            sentences.append(f"{sentence}“{row.name}”: {gap}{price}.")
         return sentences
 
 
@@ -102,16 +105,17 @@ def compare(plan: Plan, finished: Finished) -> Comparison:
 
 def _of_variant(plan: Plan, variant: Variant, finished: Finished) -> Row:
     """A seed counts if all its folds have results."""
-    own = [(run.repeat, result) for run, result in finished if run.variant is variant]
+    own = [(run.repeat, result) for run, result in finished if run.variant.name == variant.name]
     sound = [(seed, result) for seed, result in own if not result.diverged]
     seeds, planned = [seed for seed, _ in sound], plan.seeds * (plan.folds or 1)
     whole = [pair for pair in sound if seeds.count(pair[0]) == (plan.folds or 1)]
     lost = {"diverged": len(own) - len(sound), "pending": planned - len(own)}
+    rates = [rate for (name, _), rate in plan.rates.items() if name == variant.name]
     return Row(
         variant.name,
         _stacked([(seed, result.by_owner) for seed, result in whole]),
         status=", ".join(f"{n} of {planned} runs {what}" for what, n in lost.items() if n),
-        rate=variant.config.train.learning_rate if plan.study.rates and own else None,
+        rate=statistics.median_low(rates) if rates else None,
         results=[result for _, result in whole],
     )
 

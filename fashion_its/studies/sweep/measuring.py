@@ -12,7 +12,7 @@ import numpy as np
 from fashion_its.configs import override
 from fashion_its.errors import DivergedError
 from fashion_its.ranking import protocols
-from fashion_its.runtime import platforms
+from fashion_its.runtime import hosts, platforms
 from fashion_its.runtime.mesh import device_mesh
 from fashion_its.serving import evaluation, histories, target_evaluation
 from fashion_its.studies.sweep.embedding_map import embedding_map
@@ -43,13 +43,17 @@ def measure(runs: list[Run], plan: Plan, trainings: Trainings) -> Iterator[tuple
             yield run, dataclasses.replace(result, machine=_machine(), **common)  # type: ignore[arg-type]
             done += 1
     except DivergedError as error:
+        reason = str(error).partition(". ")[0]
+        hosts.on_first(lambda: trainings.mark_diverged(first, reason))
         for run in runs[done:]:
-            yield run, Result(diverged=str(error).partition(". ")[0], log=read_log(place))
+            yield run, Result(diverged=reason, log=read_log(place))
 
 
 def _test(run: Run, model: Trained, plan: Plan) -> Result:
     config = override(run.variant.config, {"eval.folds": run.folds, "eval.fold": run.fold})
-    features, asked = run.variant.features, plan.study.measures
+    # A kept model has the posts in the order of the table that it was trained on.
+    features, asked = model.as_own(run.variant.features), plan.study.measures
+    assert features is not None
     cutoffs = tuple(sorted({*protocols.BRAND_CUTOFFS, *run.cutoffs})) if run.cutoffs else ()
     if model.interactions is None and plan.targets is None:
         found = evaluation.evaluate(model, features, config, run.baselines, cutoffs, asked)

@@ -11,17 +11,19 @@ import polars as pl
 from fashion_its.configs import Config, override
 from fashion_its.configs.loading import changed, flatten
 from fashion_its.configs.settings import Affects, keys_that_affect
-from fashion_its.datasets.items import read_interactions
+from fashion_its.datasets.items import catalogue_options, read_interactions
 from fashion_its.errors import InputError
-from fashion_its.posts import TableOptions
 from fashion_its.storage.caches import fingerprint
 from fashion_its.store import splits
 from fashion_its.studies.sweep import budgets
 from fashion_its.studies.sweep.definition import Study
 from fashion_its.studies.sweep.variants import Variant, distinct, variant_configs, with_features
+from fashion_its.workdir import recipe
 
 SMALL_SET_OWNERS = 150  # Below this, one split has under 30 test owners.
 SMALL_SET_FOLDS = 5
+
+Rates = dict[tuple[str, int], float]  # of learning, for a variant's name and a fold
 
 
 @dataclasses.dataclass(frozen=True)
@@ -78,16 +80,19 @@ class Plan:
     notes: list[str]
     items: str = ""
     targets: pl.DataFrame | None = None  # owners' later items, to seek in place of the test's
+    rates: Rates = dataclasses.field(default_factory=dict)  # that validation has chosen
 
     @functools.cached_property
     def runs(self) -> list[Run]:
         return [run for variant in self.variants for run in self.runs_of(variant)]
 
     def runs_of(self, variant: Variant) -> list[Run]:
-        study = self.study
+        study, folds = self.study, range(self.folds or 1)
+        rates = [self.rates.get((variant.name, fold)) for fold in folds]
+        tuned = [variant if rate is None else variant.at_rate(rate) for rate in rates]
         return [
             Run(
-                variant,
+                tuned[fold],
                 variant.config.seed + repeat,
                 self.folds,
                 fold,
@@ -98,7 +103,7 @@ class Plan:
                 asked=(*study.measures, *self._targets_digest),
             )
             # Seeds come last, so that a step is reused as soon as it is compiled.
-            for fold, repeat in itertools.product(range(self.folds or 1), range(self.seeds))
+            for fold, repeat in itertools.product(folds, range(self.seeds))
         ]
 
     @functools.cached_property
@@ -126,7 +131,6 @@ def make_plan(
         raise InputError(f"--folds is {folds}; give 2 or more, 0 for none, or -1 for small sets.")
     if targets and folds > 0:
         raise InputError("--targets names what is tested; leave --folds out.")
-    sought = read_interactions(targets, TableOptions()).interactions if targets else None
     data = study.synthetic if data == "synthetic" else data
     configs = {
         name: variant_configs(
@@ -135,6 +139,8 @@ def make_plan(
         for name, changes in study.variants.items()
     }
     _require_comparable(study, [each.final for each in configs.values()], folds)
+    options = catalogue_options(recipe.table_options(next(iter(configs.values())).final))
+    sought = read_interactions(targets, options).interactions if targets else None
     variants = with_features(data, configs, manifest, items)
     folds = 0 if targets else _fold_count(variants[0], folds)
     variants, stand_ins, notes = distinct(variants, folds)

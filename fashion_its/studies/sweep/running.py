@@ -53,15 +53,16 @@ def run_study(
 
     worker = _Worker(plan, folder, Trainings(folder.path, plan, folder.manifest["begun_under"]))
     if plan.study.rates:
-        for variants in _grouped(plan.variants, lambda v: plan.runs_of(v)[0].lineage)[share]:
+        for variants in _grouped(plan.variants, lambda v: plan.runs_of(v.at_rate(1))[0].lineage)[
+            share
+        ]:
             worker.tune_and_run(variants)
     else:
         for runs in _grouped(plan.runs, lambda run: run.lineage)[share]:
             worker.run(runs)
 
     # Each job looks only after it has written its own results, so the last one sees them all.
-    tuned = [tuning.chosen(plan, folder, variant) for variant in plan.variants]
-    plan = dataclasses.replace(plan, variants=tuned, notes=plan.notes + tuning.notes(plan, tuned))
+    plan = tuning.tuned(plan, folder, plan.variants)
     finished = folder.finished(plan.runs)
     comparison = compare(plan, finished)
     flags = {"study": study, "data": data, "items": items, "targets": targets, "workdir": workdir}
@@ -102,7 +103,8 @@ class _Worker:
         plan = self.plan
         trials = [run for variant in variants for run in tuning.trials(plan, variant)]
         self._complete(trials)
-        runs = [run for v in variants for run in plan.runs_of(tuning.chosen(plan, self.folder, v))]
+        plan = tuning.tuned(plan, self.folder, variants)
+        runs = [run for variant in variants for run in plan.runs_of(variant)]
         self._complete(runs)
         self._finish(trials + runs, kept=runs)
 

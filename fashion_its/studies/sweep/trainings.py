@@ -5,6 +5,7 @@ import re
 
 from etils import epath
 
+from fashion_its.errors import DivergedError
 from fashion_its.runtime import hosts
 from fashion_its.storage import files
 from fashion_its.studies.sweep.plan import Plan, Run
@@ -14,6 +15,7 @@ from fashion_its.workdir.trained import Trained
 
 FOLDER = "runs"
 _FINISHED = "finished"  # A file that says that the checkpoints may be gone.
+_DIVERGED = "diverged"  # One that says why the weights are not to be measured.
 
 
 class Trainings:
@@ -36,6 +38,8 @@ class Trainings:
     def model(self, run: Run) -> Trained:
         """The one that is kept, or else a new one. All hosts must call this together."""
         place, config, plan = self.place(run), run.training, self._plan
+        if hosts.gather((place / _DIVERGED).exists())[0]:
+            raise DivergedError((place / _DIVERGED).read_text())
         if hosts.gather((place / _FINISHED).exists())[0]:
             return Trained(place)
         # The learning rate does not depend on a run's length, so a longer run can go on from this.
@@ -48,12 +52,16 @@ class Trainings:
             self._shorter[run.lineage] = steps, place
         return model
 
+    def mark_diverged(self, run: Run, reason: str) -> None:
+        files.write_text(self.place(run) / _DIVERGED, reason)
+
     def finish(self, run: Run, keep_model: bool) -> None:
         """Dozens of checkpoints would fill a disk. The catalogue is encoded again on demand."""
         place = self.place(run)
         if not place.exists():
             return
-        if keep_model and (place / WEIGHTS).exists():
+        keep_model &= (place / WEIGHTS).exists() and not (place / _DIVERGED).exists()
+        if keep_model:
             files.write_text(place / _FINISHED, "")
         with contextlib.suppress(FileNotFoundError):
             (place / "checkpoints").rmtree()
@@ -67,8 +75,12 @@ def _begin_as(source: epath.Path, target: epath.Path) -> None:
         return
     with contextlib.suppress(FileNotFoundError):
         target.rmtree()
-    paths = [root / name for root, _, names in source.walk() for name in names if name[0] != "."]
-    for path in sorted(paths, key=lambda path: path.name == "run.json"):  # That marks it as whole.
-        copy = target / path.relative_to(source)
-        copy.parent.mkdir(parents=True, exist_ok=True)
-        files.copy(path, copy)
+    _copy(source, target)
+
+
+def _copy(source: epath.Path, target: epath.Path) -> None:
+    """Without locks. `run.json` marks a workdir as whole, so it comes last."""
+    target.mkdir(parents=True, exist_ok=True)
+    for path in sorted(source.iterdir(), key=lambda path: path.name == "run.json"):
+        if not path.name.startswith("."):
+            (_copy if path.is_dir() else files.copy)(path, target / path.name)

@@ -36,6 +36,9 @@ class Variant:
         new = {"config": config, "training": training, "settings": self.settings | changes}
         return dataclasses.replace(self, name=name or self.name, **new)
 
+    def at_rate(self, rate: float) -> "Variant":
+        return self.changed({"train.learning_rate": rate})
+
     @functools.cached_property
     def code(self) -> list[object]:
         """What results depend on beyond the settings. A change repeats the runs that it affects."""
