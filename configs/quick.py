@@ -14,7 +14,6 @@ def get_config() -> ConfigDict:
             "model.metric": "average",
             "model.width": 64,
             "model.dropout": 0.15,
-            "train.learning_rate": 0.03,
             "train.eval_every": 50,
             "train.patience": 100,
         },

@@ -92,7 +92,7 @@ def test_a_study_tunes_matches_compute_and_keeps_its_models(tmp_path, monkeypatc
     flags |= {"data": tmp_path / "bought.csv", "items": tmp_path / "items.parquet"}
     run("sweep", flags, targets=tmp_path / "later.csv")
     many, few, longer = pl.read_csv(out / "results.csv").tail(3).rows(named=True)
-    assert {many["learning rate"], few["learning rate"], longer["learning rate"]} == {0.03}
+    assert {many["learning rate"], few["learning rate"], longer["learning rate"]} == {0.01}
     assert (longer["variant"], few["steps"], many["owners"]) == ("few, equal FLOPs", 8, 300)
     assert longer["GFLOP"] == pytest.approx(many["GFLOP"], rel=0.05)
     assert longer["GFLOP"] > 2 * few["GFLOP"]
@@ -144,7 +144,7 @@ def test_each_fold_chooses_its_own_rate(tmp_path):
         score = trial.training.train.learning_rate * (1 if trial.fold else -1)
         folder.write(trial, Result(log=[{"validation/recall@1": score}]))
     runs = tuning.tuned(plan, folder, plan.variants).runs
-    assert [run.training.train.learning_rate for run in runs] == [0.003, 0.003, 0.09, 0.09]
+    assert [run.training.train.learning_rate for run in runs] == [0.001, 0.001, 0.03, 0.03]
 
 
 METRIC = """
