@@ -23,7 +23,7 @@ def _drawn(source: str, negatives: int = 512, **more: Any) -> Changes:
 
 _OF_NEGATIVES: dict[str, Any] = {
     "config": "quick",
-    "shared": {"train.steps": 400},
+    "shared": {"train.steps": 400, "train.negative_source": "shared"},
     "rates": (1 / 3, 1, 3),
     "costs": True,
     "synthetic": "synthetic:owners=4000,posts=12,items=5000",
@@ -119,6 +119,7 @@ STUDIES = {
             "mixed": _drawn("mixed"),
             "mixed, no logQ": _drawn("mixed", logq=False),
             "hardest 16 of 2,048": _drawn("shared", negatives=2048, hard_negatives=16),
+            "in-batch and the hardest": _drawn("mixed", negatives=2048, hard_negatives=16),
             "in-batch and a bank": _drawn("in_batch", memory_steps=3),
         },
         baselines="uniform",

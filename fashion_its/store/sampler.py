@@ -217,6 +217,18 @@ class Sampler:
             return jnp.ones(len(labels), bool)
         return (index.starts[labels] >= self.calibration.posts) == batch.calibrating
 
+    def gradient_reach(self, index: Index, batch: BatchIndices) -> Float[Array, ""] | None:
+        """With a bank: all of a set's negatives, over those that this step encodes.
+
+        A remembered post cannot be pushed away. Unless the others are pushed that much harder, the
+        positives' pull wins, and all posts drift together.
+        """
+        if not self.memory_steps:
+            return None
+        positives = self.batch_size * self.positives
+        fresh = self.has_in_batch * positives + (self.hard or self.pool_size(index))
+        return 1 + jnp.minimum(batch.step, self.memory_steps) * positives / fresh
+
     def log_q(
         self,
         index: Index,

@@ -110,7 +110,9 @@ class Loss:
             any_post = jax.lax.stop_gradient(sets.positives[0, 0])
             ready = self._positives_as_negatives(variables, index, batch, sets, any_post)
             plan = (self.method, self.objective, self.sampler, self.placement, self.fused)
-            meet = SharedNegatives(*plan, variables, store, index, mine)
+            meet = SharedNegatives(
+                *plan, variables, store, index, mine, self.sampler.gradient_reach(index, batch)
+            )
             total, needed = meet(ready, shared, any_post, needed)
 
         # Reduce.

@@ -112,6 +112,7 @@ class SharedNegatives:
     store: Store
     index: Index
     mine: Profiled
+    reach: Float[Array, ""] | None  # see `Sampler.gradient_reach`
 
     @functools.cached_property
     def _everyone(self) -> Profiled:
@@ -150,8 +151,17 @@ class SharedNegatives:
     def _meet(
         self, total: Accumulator, posts: Float[Array, "posts width"], marks: Marks
     ) -> Accumulator:
-        scores = self._scores(self.method, (self.variables, self._everyone), posts, marks)
+        scores = self._scores(
+            self.method, (self.variables, self._everyone), self._amplified(posts), marks
+        )
         return total.add(self.objective, self._everyone, *scores)
+
+    def _amplified(self, posts: Float[Array, "*posts width"]) -> Float[Array, "*posts width"]:
+        """The same values, whose gradient also stands for that of the bank's, which have none."""
+        if self.reach is None:
+            return posts
+        fixed = jax.lax.stop_gradient(posts)
+        return fixed + self.reach * (posts - fixed)
 
     def _meet_in_tiles(self, total: Accumulator, some: Encoded, any_post: Array) -> Accumulator:
         count = ceil_div(len(some.posts), self.placement.tile)
@@ -207,7 +217,7 @@ class SharedNegatives:
         mine = jax.tree.map(lambda x: jax.lax.dynamic_slice_in_dim(x, first, len(owners)), draws)
         # A place with no negative gets any post, so that no metric meets a zero vector.
         queries = joined(tuple(map(delivered, encoded)))
-        queries = jnp.where(mine.found[..., None], queries, any_post)
+        queries = jnp.where(mine.found[..., None], self._amplified(queries), any_post)
         scores = self.method.each("score", self.variables, profiles, queries, rng=rng)
         if isinstance(mine, Hardest):
             return total.add(self.objective, self.mine, scores, mine.found), needed

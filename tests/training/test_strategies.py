@@ -47,7 +47,11 @@ def literal_log_q(job, step):
 
 def literal_loss(encoded, job, batch, bank):
     train, log_q, losses = job.config.train, literal_log_q(job, int(batch.step)), []
-    in_batch = [(batch.positives[:, 0], encoded)] * (train.negative_source != "shared")
+    has_in_batch = train.negative_source != "shared"
+    fresh = train.batch_size * has_in_batch + (train.hard_negatives or len(batch.pool))
+    share = len(bank) * train.batch_size / fresh  # of the bank's gradient, which fresh ones take on
+    pushed = (1 + share) * encoded - share * jax.lax.stop_gradient(encoded)
+    in_batch = [(batch.positives[:, 0], pushed)] * has_in_batch
     for owner, history, (sought,) in zip(batch.owners, batch.history, batch.positives, strict=True):
         shares = (history >= 0) / (history >= 0).sum()
         mean, own = shares @ encoded[history], job.index.rows[job.index.owners == owner]
@@ -56,9 +60,9 @@ def literal_loss(encoded, job, batch, bank):
             distances = ((table[rows] - mean) ** 2).sum(-1)
             return jnp.where(np.isin(rows, own), -np.inf, -distances - log_q[rows])
 
-        rivals = [scores(batch.pool, encoded, log_q)]
+        rivals = [scores(batch.pool, pushed, log_q)]
         if train.hard_negatives:
-            rivals = [jnp.sort(scores(batch.pool, encoded, 0 * log_q))[-train.hard_negatives :]]
+            rivals = [jnp.sort(scores(batch.pool, pushed, 0 * log_q))[-train.hard_negatives :]]
         rivals = jnp.hstack(rivals + [scores(*some, log_q) for some in (*in_batch, *bank)])
         positive = -((encoded[sought] - mean) ** 2).sum()
         if train.objective == "triplet":
@@ -79,6 +83,7 @@ def literal_loss(encoded, job, batch, bank):
         slow({"negative_source": "mixed", "logq": False}),
         {"negative_source": "mixed", "sampler": "popularity", "memory_steps": 2},
         slow({"memory_steps": 2}),
+        slow({"memory_steps": 1, "hard_negatives": 2}),
         {"hard_negatives": 3, "negative_source": "mixed"},
         slow({"hard_negatives": 2, "batch_size": 2, "objective": "triplet"}),
     ],
