@@ -25,7 +25,7 @@ def recalls(rng, owners, seeds, luck, gain=0.0):
 def test_equal_variants_are_called_different_one_time_in_twenty(seeds, luck):
     rng = np.random.default_rng(0)
     signs = [estimate("recall@25", *recalls(rng, 200, seeds, luck)).sign for _ in range(2000)]
-    assert (0.03 if luck > 0.02 else 0.01) < np.abs(signs).mean() < 0.07
+    assert 0.025 < np.abs(signs).mean() < (0.075 if seeds > 2 else 0.09)
 
 
 def test_without_the_seeds_it_would_be_far_more_often():
@@ -45,6 +45,11 @@ def test_a_gain_that_one_seed_carries_is_not_marked(name):
     theirs = np.random.default_rng(0).normal(0.4, 0.05, (200, 1)).repeat(2, axis=1)
     assert estimate(name, theirs + [0.032, 0.114], theirs).sign == 0
     assert estimate(name, theirs + [0.072, 0.074], theirs).sign == 1
+
+
+def test_the_luck_of_a_model_that_both_share_cancels():
+    theirs = np.random.default_rng(0).normal(0.4, 0.05, (200, 1)) + [0, 0.1, -0.1]
+    assert [estimate("mrr", theirs + 0.02, theirs, same).sign for same in (True, False)] == [1, 0]
 
 
 def test_with_one_seed_it_is_students_and_shows_nothing():

@@ -46,6 +46,11 @@ class Row:
         return {n: float(np.median([c[n] for c in all_costs if n in c])) for n in names}
 
     @property
+    def logs(self) -> list[list[dict[str, float]]]:
+        """Equal for variants that share their models."""
+        return [result.log for result in self.results]
+
+    @property
     def model(self) -> str:
         """The folder of the run that did best on validation."""
         return max(self.results, key=validation_score).model if self.results else ""
@@ -146,18 +151,19 @@ def _fill(row: Row, reference: Row) -> None:
 
 
 def _difference(name: str, row: Row, other: Row) -> Estimate | None:
-    """Owner by owner and seed by seed, since variants may share a seed's batches, or its model."""
+    """Owner by owner, and seed by seed too if the two share their models."""
     if name not in other.table:
         return None
     ours, theirs = _by_owner(row, name), _by_owner(other, name)
     ours, theirs = (
         a.join(b, "owner", "semi").sort("owner") for a, b in ((ours, theirs), (theirs, ours))
     )
-    if not row.is_baseline:
-        common = [column for column in ours.columns if column in theirs]
-        ours, theirs = ours.select(common), theirs.select(common)
-    ours, theirs = ours.drop("owner"), theirs.drop("owner")
-    return None if ours.is_empty() else estimate(name, ours.to_numpy(), theirs.to_numpy())
+    if ours.is_empty():
+        return None
+    same_runs = row.logs == other.logs and ours.columns == theirs.columns
+    found = estimate(name, *(each.drop("owner").to_numpy() for each in (ours, theirs)), same_runs)
+    is_repeated = all(each.seeds > 1 for each in (row, other) if not each.is_baseline)
+    return found._replace(has_seeds=found.has_seeds and is_repeated)
 
 
 def _by_owner(row: Row, name: str) -> pl.DataFrame:

@@ -122,7 +122,7 @@ class Figures:
             columns[measure_label(name)] = np.array([(*x[:3], x.sign) for x in found], float)
         return Figure(
             f"Differences from “{self.plan.study.reference}”",
-            "Each owner and each seed is compared with itself. A grey one is not shown to differ.",
+            "Each owner is compared with itself. A grey one is not shown to differ.",
             plots.differences([row.name for row in compared], columns),
         )
 
@@ -195,7 +195,7 @@ def _line(name: str, x: list[Any], estimates: list[Estimate]) -> Line:
 def _curves(rows: list[Row], key: str, timed: bool = False) -> list[Line]:
     lines, drawn = [], []
     for row in rows:
-        logs = [result.log for result in row.results]
+        logs = row.logs
         if not all(logs):
             continue
         curves = [
@@ -209,7 +209,7 @@ def _curves(rows: list[Row], key: str, timed: bool = False) -> list[Line]:
         length = min(map(len, curves))  # Runs stop at different steps.
         if length and logs not in drawn:  # Variants that share a model have one curve.
             x, y = np.array([curve[:length] for curve in curves]).T
-            shared = sum(logs == [result.log for result in other.results] for other in rows) > 1
+            shared = sum(logs == other.logs for other in rows) > 1
             name = f"{row.name} and others" if shared else row.name
             lines.append(Line(name, x.mean(axis=1), y.mean(axis=1), y.min(axis=1), y.max(axis=1)))
             drawn.append(logs)

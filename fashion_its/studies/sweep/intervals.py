@@ -36,41 +36,52 @@ def by_seed(name: str, values: Values) -> Float[np.ndarray, " _seeds"]:
     return np.median(values, axis=0) if name == MEDIAN_RANK else values.mean(axis=0)
 
 
-def estimate(name: str, values: Values, minus: Values | None = None) -> Estimate:
-    """A measure, less that of the same owners and seeds in `minus`. A baseline has one column."""
-    other = np.zeros((len(values), 1)) if minus is None else minus
+def estimate(
+    name: str, values: Values, minus: Values | None = None, same_runs: bool = False
+) -> Estimate:
+    """A measure, less that of the same owners in `minus`. A baseline has one column.
 
-    def of(owners: np.ndarray | slice) -> np.ndarray:
-        return by_seed(name, values[owners]) - by_seed(name, other[owners])
-
-    means, gaps = of(slice(None)), values - other
-    (owners, seeds), value = gaps.shape, float(means.mean())
-    if owners < 2:
+    With `same_runs`, a column of each comes from one model, whose luck then cancels.
+    """
+    columns = values if minus is None else np.hstack([values, minus])
+    ours, theirs = np.split(np.eye(columns.shape[1]), [values.shape[1]])
+    # Each side picks, from the columns' means, those of its independent seeds.
+    sides = [ours] if minus is None else [ours - theirs] if same_runs else [ours, -theirs]
+    means = by_seed(name, columns)
+    value = float(sum(side.mean(axis=0) for side in sides) @ means)
+    if len(columns) < 2:
         return Estimate(value)
-    if name == MEDIAN_RANK:
-        rng = np.random.default_rng(0)
-        resampled = np.array([of(rng.integers(owners, size=owners)) for _ in range(_RESAMPLES)])
-        covariance = np.atleast_2d(np.cov(resampled.T))
-    else:
-        covariance = np.atleast_2d(np.cov(gaps.T)) / owners
-    half = _half_width(covariance, owners, means)
+    half = _half_width(sides, means, _covariance(name, columns), len(columns))
     least, most = (-np.inf, np.inf) if name == MEDIAN_RANK else (0 if minus is None else -1, 1)
-    return Estimate(value, max(value - half, least), min(value + half, most), seeds > 1)
+    has_seeds = any(len(side) > 1 for side in sides)
+    return Estimate(value, max(value - half, least), min(value + half, most), has_seeds)
+
+
+def _covariance(name: str, columns: Values) -> Float[np.ndarray, "_seeds _seeds"]:
+    """That of `by_seed`, if other owners were drawn."""
+    if name != MEDIAN_RANK:
+        return np.atleast_2d(np.cov(columns.T)) / len(columns)
+    rng, owners = np.random.default_rng(0), len(columns)
+    resampled = [
+        by_seed(name, columns[rng.integers(owners, size=owners)]) for _ in range(_RESAMPLES)
+    ]
+    return np.atleast_2d(np.cov(np.transpose(resampled)))
 
 
 def _half_width(
-    covariance: Float[np.ndarray, "seeds seeds"], owners: int, means: Float[np.ndarray, " seeds"]
+    sides: list[np.ndarray], means: np.ndarray, covariance: np.ndarray, owners: int
 ) -> float:
-    """Banerjee's, in which each variance has its own quantile. `covariance` is that of the seeds'
-    `means`, if other owners were drawn.
-    """
-    seeds, of_owners = len(means), max(covariance.mean(), 0)
-    for_owners = stdtrit(owners - 1, 0.975)
-    if seeds == 1:
+    """Banerjee's, in which the variance over owners and that over seeds each have a quantile."""
+    contrast = sum(side.mean(axis=0) for side in sides)
+    of_owners, for_owners = max(contrast @ covariance @ contrast, 0), stdtrit(owners - 1, 0.975)
+    sides = [side for side in sides if len(side) > 1]
+    spreads = np.array([(side @ means).var(ddof=1) / len(side) for side in sides])
+    if not spreads.any():
         return float(for_owners * np.sqrt(of_owners))
-    # The means differ partly by the rest, which `of_owners` holds already. Taking all of that away
-    # would too often leave nothing of a few seeds' variance; this share keeps false alarms near 5%.
-    for_seeds = stdtrit(seeds - 1, 0.975)
-    of_rest = (covariance.diagonal().mean() - of_owners) / (seeds - 1)
-    of_seeds = max(means.var(ddof=1) / seeds - of_rest * for_owners / for_seeds, 0)
+    freedoms = np.array([len(side) - 1 for side in sides])
+    for_seeds = stdtrit(spreads.sum() ** 2 / (spreads**2 / freedoms).sum(), 0.975)  # Welch's
+    # Seeds' means differ partly by the rest, which `of_owners` holds already.
+    within = [side @ covariance @ side.T for side in sides]
+    of_rest = ([each.diagonal().mean() - each.mean() for each in within] / freedoms).sum()
+    of_seeds = max(spreads.sum() - of_rest, 0)
     return float(np.sqrt(for_owners**2 * of_owners + for_seeds**2 * of_seeds))
