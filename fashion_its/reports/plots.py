@@ -22,7 +22,7 @@ Values = Float[np.ndarray, " points"]
 _COLOURS = "#3b6fb6 #e08a1e #2a9470 #cc4b4b #8a63b8 #8c6a50 #d874b4 #59616b #a3a524 #27a9c2 #1d2f5c"
 _BETTER, _WORSE, _NEUTRAL, _INK = "#1f7a5a", "#b6433d", "#8b9099", "#23262b"
 _WIDTH, _MOST_MARKED, _MAPS_A_ROW = 10.5, 25, 3
-_LOG_RANGE = 30  # An axis whose values span this ratio is logarithmic.
+_LOG_RANGE = 15  # An axis whose values span this ratio is logarithmic.
 _STYLE: Any = {
     "svg.fonttype": "none",
     "svg.hashsalt": "fashion-its",
@@ -69,12 +69,12 @@ def lines(panels: Sequence[Panel]) -> str:
     with _figure(3.1 + 1.2 * any(p.levels for p in panels) + 0.25 * legend_rows) as figure:
         handles = {}
         for axes, panel in zip(_row(figure, len(panels)), panels, strict=True):
-            for line in panel.lines:
-                handles[line.name] = _draw(axes, line, colours[line.name])
+            for number, line in enumerate(panel.lines):
+                handles[line.name] = _draw(axes, line, colours[line.name], beside=number > 0)
             for name, level in panel.levels.items():
                 axes.axhline(level, color=_NEUTRAL, linewidth=0.8, linestyle=(0, (4, 3)), zorder=1)
-                place: Any = {"xycoords": ("axes fraction", "data"), "ha": "right", "va": "bottom"}
-                axes.annotate(shortened(name), (1, level), color=_NEUTRAL, fontsize=8, **place)
+                place: Any = {"xycoords": ("axes fraction", "data"), "va": "bottom"}
+                axes.annotate(shortened(name), (0.01, level), color=_NEUTRAL, fontsize=8, **place)
             if panel.ring:
                 axes.scatter(*panel.ring, s=170, facecolors="none", edgecolors=_INK, zorder=4)
             axes.set(title=panel.title, xlabel=panel.x_label)
@@ -87,17 +87,17 @@ def lines(panels: Sequence[Panel]) -> str:
         return _svg(figure)
 
 
-def _draw(axes: Axes, line: Line, colour: str) -> Any:
+def _draw(axes: Axes, line: Line, colour: str, beside: bool) -> Any:
     x, y, low, high = np.array(line[1:5])[:, np.argsort(line.x)]
     marker, style = "o" if len(x) <= _MOST_MARKED else "", "" if line.labels else "-"
     if line.labels:
         axes.vlines(x, low, high, color=colour, linewidth=1)
     else:
         axes.fill_between(x, low, high, color=colour, alpha=0.13, linewidth=0)
+    # Two lines' points are often close, so one is labelled above and the other beside.
+    place: Any = {"xytext": (5, -6)} if beside else {"xytext": (0, 9), "ha": "center"}
     for label, left, up in zip(line.labels, line.x, line.y, strict=False):
-        axes.annotate(
-            label, (left, up), (4, -9), textcoords="offset points", color=colour, fontsize=7.5
-        )
+        axes.annotate(label, (left, up), textcoords="offset points", color=colour, size=8, **place)
     return axes.plot(x, y, color=colour, marker=marker, markersize=4, linestyle=style)[0]
 
 

@@ -60,18 +60,19 @@ def test_with_one_seed_it_is_students_and_shows_nothing():
     assert found.low > found.sign == 0
 
 
-def test_the_verdict_names_the_cheapest_that_is_not_behind():
-    def row(name, gap, flops, seconds):
+def test_the_verdict_names_the_cheapest_that_is_shown_to_be_level():
+    def row(name, gap, flops, seconds, half=0.01):
         results = [Result(costs={"GFLOP": flops, "seconds": seconds})]
-        from_best = Estimate(gap, gap - 0.01, gap + 0.01, True)
+        from_best = Estimate(gap, gap - half, gap + half, True)
         values = {"mrr": Estimate(0.5 + gap)}
         return Row(name, pl.DataFrame(), results=results, values=values, from_best=from_best)
 
     rows = [row("all", 0, 100, 9), row("some", -0.005, 10, 10), row("few", -0.02, 1, 1)]
-    _, by_flops, by_seconds = Comparison(rows, ["mrr"], "mrr", rows[0]).verdict
-    assert "“some”: -0.0050 (-0.0150 to +0.0050), for 10% of its FLOPs" in by_flops
+    rows.append(row("noisy", -0.02, 2, 2, half=0.1))
+    _, by_flops, by_seconds = Comparison(rows, ["mrr"], "mrr", rows[0], 0.05).verdict
+    assert "“some”: −0.0050 (−0.0150 to +0.0050), for 10% of its FLOPs" in by_flops
     assert by_seconds.endswith("is itself.")
     older = [row("all", 0, 100, 9), row("some", -0.005, 10, 3)]  # whose results have no FLOPs
     for each in older:
         del each.results[0].costs["GFLOP"]
-    assert "for 33% of its seconds." in Comparison(older, ["mrr"], "mrr", older[0]).verdict[1]
+    assert "for 33% of its seconds." in Comparison(older, ["mrr"], "mrr", older[0], 0.05).verdict[1]

@@ -97,7 +97,7 @@ def test_a_study_tunes_matches_compute_and_keeps_its_models(tmp_path, monkeypatc
     assert longer["GFLOP"] == pytest.approx(many["GFLOP"], rel=0.05)
     assert longer["GFLOP"] > 2 * few["GFLOP"]
     page = (out / "report.html").read_text()
-    for text in ("the cheapest that is level", "--seeds=2", f"jax {jax.__version__}", "8 x cpu"):
+    for text in ("the cheapest that is shown", "--seeds=2", f"jax {jax.__version__}", "8 x cpu"):
         assert text in page
 
     runs = pl.read_csv(out / "runs.csv")

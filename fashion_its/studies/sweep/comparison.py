@@ -62,12 +62,13 @@ class Comparison:
     names: list[str]  # of the measures
     lead: str
     best: Row | None  # of the variants, by that
+    tolerance: float  # the share of its value by which a level one may be behind
 
     def cheapest(self, cost: str) -> Row | None:
-        """Of those that are not shown to be behind the best. One seed can show nothing."""
-        level = [
-            r for r in self.rows if r.from_best and r.from_best.has_seeds and not r.from_best.sign
-        ]
+        """Of those that are shown to be level with the best, which a noisy one is not."""
+        most = self.tolerance * self.best.values[self.lead].value if self.best else 0
+        gaps = ((row, row.from_best) for row in self.rows)
+        level = [row for row, gap in gaps if gap and gap.has_seeds and (gap.low or 0) >= -most]
         return min((r for r in level if cost in r.costs), key=lambda r: r.costs[cost], default=None)
 
     @property
@@ -79,13 +80,14 @@ class Comparison:
         sentences = [f"“{best.name}” has the best {label}: {best.values[self.lead].value:.4f}."]
         for row in dict.fromkeys(found.values()):
             words = [word for word in found if found[word] is row]
-            sentence = f"In {' and in '.join(words)}, the cheapest that is level with it is "
+            sentence = f"In {' and in '.join(words)}, the cheapest that is shown to be within "
+            sentence += f"{100 * self.tolerance:g}% of that is "
             if row is best or row.from_best is None:
                 sentences.append(f"{sentence}itself.")
                 continue
             known = [cost for cost in _PRICES if cost in row.costs and best.costs.get(cost)]
             shares = [f"{row.costs[c] / best.costs[c]:.0%} of its {_PRICES[c]}" for c in known]
-            gap = "{:+.4f} ({:+.4f} to {:+.4f})".format(*row.from_best)
+            gap = "{:+.4f} ({:+.4f} to {:+.4f})".format(*row.from_best).replace("-", "−")
             price = f", for {' and '.join(shares)}" * bool(shares)
             sentences.append(f"{sentence}“{row.name}”: {gap}{price}.")
         return sentences
@@ -105,7 +107,7 @@ def compare(plan: Plan, finished: Finished) -> Comparison:
     best = max(measured, key=lambda row: row.values[lead].value, default=None)
     for row in measured:
         row.from_best = _difference(lead, row, best or row)
-    return Comparison(rows, names, lead, best)
+    return Comparison(rows, names, lead, best, plan.study.tolerance)
 
 
 def _of_variant(plan: Plan, variant: Variant, finished: Finished) -> Row:
@@ -161,7 +163,9 @@ def _difference(name: str, row: Row, other: Row) -> Estimate | None:
     if ours.is_empty():
         return None
     same_runs = row.logs == other.logs and ours.columns == theirs.columns
-    found = estimate(name, *(each.drop("owner").to_numpy() for each in (ours, theirs)), same_runs)
+    found = estimate(
+        name, ours.drop("owner").to_numpy(), theirs.drop("owner").to_numpy(), same_runs
+    )
     is_repeated = all(each.seeds > 1 for each in (row, other) if not each.is_baseline)
     return found._replace(has_seeds=found.has_seeds and is_repeated)
 

@@ -27,6 +27,7 @@ class Study:
     against: str = ""  # a numeric config key to plot the measures against
     cutoffs: tuple[int, ...] = ()  # further cut-offs of NDCG, under the brand protocol
     costs: bool = False  # measure throughput, time and memory too
+    tolerance: float = 0.05  # how far behind the best, as a share of it, is still level with it
     measures: tuple[str, ...] = ()  # further ones; the first is what the report goes by
     rates: tuple[float, ...] = ()  # multiples of the learning rate, among which validation chooses
     equal_compute: bool = False  # also run each variant for the reference's FLOPs
@@ -105,6 +106,8 @@ def _from_file(name: str) -> Study:
         raise InputError(f"In {name}, `cutoffs` must be whole numbers from 1.")
     if not all(isinstance(x, int | float) and 0 < x < math.inf for x in study.rates):
         raise InputError(f"In {name}, `rates` must be numbers above 0.")
+    if not (isinstance(study.tolerance, int | float) and 0 <= study.tolerance <= 1):
+        raise InputError(f"In {name}, `tolerance` must be a share from 0 to 1.")
     for label in (study.reference, study.baselines, *study.maps):
         if label and label not in variants:
             raise InputError(f"{name} has no variant {label!r}; it has {', '.join(variants)}.")

@@ -87,9 +87,9 @@ class Figures:
         groups = self._budgets if against else {row.name: [row] for row in self._variants}
         panels = [self._by_setting(lead)] if against else []
         for cost, label in _COSTS.items():
-            lines = []
-            for name, rows in groups.items():
-                rows = [row for row in rows if cost in row.costs]
+            lines, left = [], [row for row in self._variants if cost in row.costs]
+            for name, group in groups.items():
+                rows, left = [r for r in left if r in group], [r for r in left if r not in group]
                 line = _line(name, [r.costs[cost] for r in rows], [r.values[lead] for r in rows])
                 labels = [_rounded(self._position(row)) if against else "" for row in rows]
                 lines += [line._replace(labels=labels)] * bool(rows)
@@ -184,7 +184,8 @@ class Figures:
 
 
 def _rounded(value: float) -> str:
-    return f"{float(f'{value:.2g}'):,.10g}"
+    value = float(f"{value:.2g}")
+    return f"{value / 1000:,g}k" if value >= 1000 else f"{value:g}"
 
 
 def _line(name: str, x: list[Any], estimates: list[Estimate]) -> Line:
