@@ -12,6 +12,7 @@ def get_config() -> ConfigDict:
             "model.width": 256,
             "train.batch_size": 4096,
             "train.negatives": 65_536,
+            "train.negative_source": "mixed",
             "train.learning_rate": 0.02,
             "train.warmup_steps": 8,
             "train.steps": 100_000,

@@ -14,6 +14,7 @@ def get_config() -> ConfigDict:
             "model.metric": "average",
             "model.width": 64,
             "model.dropout": 0.15,
+            "train.negatives": 1000,
             "train.eval_every": 50,
             "train.patience": 100,
         },

@@ -73,8 +73,9 @@ def lines(panels: Sequence[Panel]) -> str:
                 handles[line.name] = _draw(axes, line, colours[line.name], beside=number > 0)
             for name, level in panel.levels.items():
                 axes.axhline(level, color=_NEUTRAL, linewidth=0.8, linestyle=(0, (4, 3)), zorder=1)
-                place: Any = {"xycoords": ("axes fraction", "data"), "va": "bottom"}
-                axes.annotate(shortened(name), (0.01, level), color=_NEUTRAL, fontsize=8, **place)
+                place: Any = {"xycoords": ("axes fraction", "data"), "ha": "right", "va": "bottom"}
+                axes.annotate(shortened(name), (1, level), color=_NEUTRAL, fontsize=8, **place)
+            axes.margins(0.07)
             if panel.ring:
                 axes.scatter(*panel.ring, s=170, facecolors="none", edgecolors=_INK, zorder=4)
             axes.set(title=panel.title, xlabel=panel.x_label)

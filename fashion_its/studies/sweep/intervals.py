@@ -48,7 +48,7 @@ def estimate(
     # Each side picks, from the columns' means, those of its independent seeds.
     sides = [ours] if minus is None else [ours - theirs] if same_runs else [ours, -theirs]
     means = by_seed(name, columns)
-    value = float(sum(side.mean(axis=0) for side in sides) @ means)
+    value = float(sum((side @ means).mean() for side in sides))
     if len(columns) < 2:
         return Estimate(value)
     half = _half_width(sides, means, _covariance(name, columns), len(columns))
