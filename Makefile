@@ -24,7 +24,7 @@ test test-all: .venv/.installed-dev
 
 # Compiles every preset that trains for an H100, and lowers it for a TPU, with neither at hand.
 accelerator-check: .venv/.installed-cuda
-	for preset in default paper pod pcd brands; do for target in h100 tpu; do \
+	for preset in default paper quick pod pcd brands; do for target in h100 tpu; do \
 		echo "$$preset, $$target"; \
 		$(BIN)/fashion-its estimate --config=$$preset --target=$$target --devices=8 --posts=120000 || exit; \
 	done; done
