@@ -10,7 +10,7 @@ import pytest
 
 import fashion_its
 from fashion_its import InputError
-from fashion_its.features.taste_inputs import token_names
+from fashion_its.features.token_inputs import token_names
 from tests.program import posts_frame
 from tests.serving.conftest import UNTRAINED
 
