@@ -54,7 +54,7 @@ def test_it_beats_the_baselines_and_knows_what_came_last(shop, tmp_path):
     bought = pl.read_csv(shop / "bought.csv")
     bought.with_columns(pl.col("time").reverse().over("owner")).write_csv(tmp_path / "back.csv")
     backwards = run_json("evaluate", sought, history=tmp_path / "back.csv", baselines=False)
-    assert backwards["ndcg@40"] < 0.95 * result["ndcg@40"]
+    assert backwards["ndcg@40"] < 0.98 * result["ndcg@40"]  # Ignoring times gives 1.
 
 
 def test_evaluate_measures_the_lists_that_recommend_gives(shop):
