@@ -10,7 +10,7 @@ from fashion_its.posts import TableOptions
 from fashion_its.studies.checker import check_metric
 from fashion_its.workdir import recipe, registry
 from fashion_its.workdir.folder import Workdir
-from tests.program import TINY, posts_frame, run, run_json, slow, weights
+from tests.program import TINY, posts_frame, run, run_json, weights
 
 SMALL = {
     "config.model.hidden": 32,
@@ -91,7 +91,8 @@ def test_the_associations_page_shows_every_evaluated_brand(home):
         assert text in page
 
 
-@pytest.mark.parametrize("name", [slow("mix"), "posterior", slow("cdl"), slow("npr")])
+@pytest.mark.slow
+@pytest.mark.parametrize("name", ["mix", "posterior", "cdl", "npr"])
 def test_metrics_pass_the_checker(name):
     offered = {"owners": 3, "width": 32, "channels": (16, 13)}
     assert len(check_metric(registry.build("model.metric", name, {}, offered))) == 10

@@ -7,7 +7,6 @@ import pytest
 
 from fashion_its.store.index import build_index
 from fashion_its.store.sampler import Sampler
-from tests.program import slow
 from tests.training.support import assert_trees_close, loss_on, one_batch, small_job
 from tests.training.test_sampler import draws
 
@@ -45,7 +44,8 @@ def test_has_agrees_with_a_table_even_for_an_owner_of_very_many_items():
     np.testing.assert_array_equal(found, ownership(index)[sets][:, items] & (items >= 0))
 
 
-@pytest.mark.parametrize("source", ["mixed", slow("per_owner")])
+@pytest.mark.slow
+@pytest.mark.parametrize("source", ["mixed", "per_owner"])
 def test_none_of_an_owners_items_is_its_negative(source):
     job = small_job("default", SHOP, train__negative_source=source)
     batch, owns = one_batch(job), ownership(job.index)
@@ -92,11 +92,12 @@ def test_an_epoch_makes_each_post_the_positive_and_a_set_comes_before_it(job, or
     assert (batch.ages is None) != ordered
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "changes",
     [
         {"train__negative_source": "mixed", "train__positives": 2},
-        slow({"train__objective": "owner_classification"}),
+        {"train__objective": "owner_classification"},
     ],
     ids=["mixed", "owners"],
 )
